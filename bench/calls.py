@@ -1,12 +1,5 @@
-"""Function calls on HumanEval, beside plain python3 and bubblewrap on the same cores.
+"""Function calls on HumanEval, beside plain python3 and bubblewrap on the same cores."""
 
-    sudo build/venv/bin/python bench/calls.py [--rounds N] [--home FOLDER]
-
-Without --home it starts a stack of its own. The contestants take turns, so that a change in the
-host's load hits all alike. The exit status says whether the targets were met.
-"""
-
-import argparse
 import asyncio
 import contextlib
 import gzip
@@ -14,18 +7,14 @@ import importlib.util
 import json
 import os
 import secrets
-import shutil
 import statistics
 import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dsec
-from start import own_stack
+from rig import Bench, milliseconds, seconds
 
 PYTHON = ["/usr/bin/python3"]
 BUBBLEWRAP = ["bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
@@ -33,24 +22,17 @@ BUBBLEWRAP += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", *PYTHON]
 CALLERS = 128
 CORES = len(os.sched_getaffinity(0))
 LATENCY_STRIDE = 4
-SHARE_OF_PLAIN_MIN = 0.6
 
 
 def programs() -> list[str]:
     package = importlib.util.find_spec("human_eval")
     if package is None or package.origin is None:
-        sys.exit("no data: run `pip install --no-deps human-eval`")
+        raise RuntimeError("HumanEval is missing: run `sudo scripts/setup --bench`")
     data = (Path(package.origin).parent / "data/HumanEval.jsonl.gz").read_bytes()
     return [
         "{prompt}{canonical_solution}\n{test}\ncheck({entry_point})\n".format(**json.loads(line))
         for line in gzip.decompress(data).splitlines()
     ]
-
-
-def seconds(action: Callable[..., object], *arguments: object) -> float:
-    began = time.perf_counter()
-    action(*arguments)
-    return time.perf_counter() - began
 
 
 class Local:
@@ -91,69 +73,46 @@ class Calls:
         self.wait(self._burst())
 
 
-def compare(contestants: dict[str, Local | Calls], count: int, rounds: int) -> bool:
+def compare(bench: Bench, contestants: dict[str, Local | Calls], count: int) -> None:
     rates: dict[str, list[float]] = {name: [] for name in contestants}
     delays: dict[str, list[float]] = {name: [] for name in contestants}
-    contestants["job.call"].burst()  # Fills the pool.
-    for _ in range(rounds):
+    contestants["`job.call`"].burst()  # Fills the pool.
+    for _ in range(bench.count(7)):  # In turn, so that a change in the load hits all alike.
         for name, contestant in contestants.items():
             rates[name].append(count / seconds(contestant.burst))
         for name, contestant in contestants.items():
-            delays[name] += (seconds(contestant.one, i) for i in range(0, count, LATENCY_STRIDE))
+            sample = range(0, count, LATENCY_STRIDE)
+            delays[name] += (milliseconds(contestant.one, index) for index in sample)
     rate = {name: statistics.median(values) for name, values in rates.items()}
-    delay = {name: statistics.median(values) * 1000 for name, values in delays.items()}
-    print(f"{CORES} cores, load {os.getloadavg()[0]:.1f}; medians of {rounds} rounds")
-    for name in contestants:
-        print(f"{name:12} {rate[name]:7.1f} programs/s {delay[name]:7.1f} ms for one")
-    targets = {
-        f"throughput at least {SHARE_OF_PLAIN_MIN:.0%} of python3's": (
-            rate["job.call"] >= SHARE_OF_PLAIN_MIN * rate["python3"]
-        ),
-        "throughput above bubblewrap's": rate["job.call"] > rate["bubblewrap"],
-        "latency below python3's": delay["job.call"] < delay["python3"],
-    }
-    for target, met in targets.items():
-        print(f"{target}: {'met' if met else 'MISSED'}")
-    return all(targets.values())
+    delay = {name: statistics.median(values) for name, values in delays.items()}
+    rows = [(name, rate[name], delay[name]) for name in contestants]
+    bench.table(["Medians", "Programs a second", "One at a time, ms"], rows)
+    plain, wrapped, ours = contestants
+    bench.target("Calls a second, times `python3`'s", rate[ours] / rate[plain], at_least=0.6)
+    bench.target("Calls a second, times bubblewrap's", rate[ours] / rate[wrapped], at_least=1)
+    bench.target("One call, share of `python3`'s time", delay[ours] / delay[plain], at_most=1)
 
 
-def measure(home: str, rounds: int) -> bool:
+def measure(bench: Bench) -> None:
     sources = programs()
+    del sources[bench.count(len(sources)) :]
     with (
-        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
+        bench.stack(images="python") as stack,
+        bench.folder() as folder,
         contextlib.closing(asyncio.new_event_loop()) as loop,
     ):
-        paths = [Path(folder, f"program_{index}.py") for index in range(len(sources))]
+        paths = [folder / f"program_{index}.py" for index in range(len(sources))]
         for path, source in zip(paths, sources, strict=True):
             path.write_text(source)
-        client = dsec.AsyncClient(home=home)
+        client = dsec.AsyncClient(home=str(stack.home))
         job = loop.run_until_complete(client.job(f"bench-{secrets.token_hex(4)}"))
         contestants: dict[str, Local | Calls] = {
-            "python3": Local(PYTHON, paths),
+            "`python3`": Local(PYTHON, paths),
             "bubblewrap": Local(BUBBLEWRAP, paths),
-            "job.call": Calls(loop, job, sources),
+            "`job.call`": Calls(loop, job, sources),
         }
         try:
-            return compare(contestants, len(sources), rounds)
+            compare(bench, contestants, len(sources))
         finally:
             loop.run_until_complete(job.end())
             loop.run_until_complete(client.close())
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--home", help="a stack that is up")
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if not shutil.which(BUBBLEWRAP[0]):
-        parser.error("install bubblewrap first")
-    with contextlib.nullcontext(options.home) if options.home else own_stack() as home:
-        return 0 if measure(home, options.rounds) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

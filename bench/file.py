@@ -1,33 +1,21 @@
 """A large file into a sandbox and out, beside a plain copy through a loopback socket.
 
-    sudo build/venv/bin/python bench/file.py [--megabytes N] [--rounds N] [--home FOLDER]
-
-Without --home it starts a stack of its own. The plain copy reads a file, sends it to another
-process over TCP, and writes it there. Nothing is synced. Growth is a process's peak resident memory
-during the transfers, less what it had before. The exit status says whether the targets were met.
+The plain copy reads a file, sends it to another process over TCP, and writes it there. Nothing is
+synced. Growth is a process's peak resident memory during the transfers, less what it had before.
 """
 
-import argparse
-import contextlib
-import functools
-import json
 import multiprocessing
 import os
 import socket
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import dsec
-from start import BUILD, own_stack
+from rig import Bench, Stack, seconds
 
 BLOCK_BYTES = 1 << 20
-SHARE_MIN = 0.5
-GROWTH_MIB_MAX = 64
 
 
 def pump(
@@ -55,13 +43,12 @@ def status_mib(status: str, key: str) -> float:
     return int(status.partition(f"{key}:")[2].split()[0]) / 1024
 
 
-def watch_memory(home: str, box: dsec.Sandbox) -> Callable[[], dict[str, float]]:
+def watch_memory(stack: Stack, box: dsec.Sandbox) -> Callable[[], dict[str, float]]:
     """Returns what tells the growth of each process from now on."""
-    status = subprocess.check_output([BUILD / "bin/dsec", "--home", home, "status", "--json"])
-    folders = {"client": Path("/proc/self")}
-    for service in json.loads(status)["services"]:
-        if service["name"].startswith("lifecycle"):
-            folders[service["name"]] = Path(f"/proc/{service['pid']}")
+    folders = {
+        "client": Path("/proc/self"),
+        "lifecycle": Path(f"/proc/{stack.pids()['lifecycle']}"),
+    }
     for folder in folders.values():
         (folder / "clear_refs").write_text("5")  # Resets the peak.
 
@@ -82,69 +69,46 @@ def touch_memory(folder: Path, megabytes: int) -> None:
         file.writelines(block for _ in range(megabytes))
 
 
-def seconds(action: Callable[[], object], prepare: Callable[[], object]) -> float:
-    os.sync()
-    prepare()
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
-
-
-def measure(home: str, folder: Path, megabytes: int, rounds: int) -> bool:
+def compare(bench: Bench, stack: Stack, folder: Path) -> None:
+    megabytes = bench.count(1000)
     source, target = folder / "source", folder / "target"
     with source.open("wb") as file:
         block = os.urandom(10**6)
         file.writelines(block for _ in range(megabytes))
     listener = socket.create_server(("127.0.0.1", 0))
-    multiprocessing.get_context("fork").Process(
+    receiver = multiprocessing.get_context("fork").Process(
         target=receive_files, args=(listener, target), daemon=True
-    ).start()
-    times: dict[str, list[float]] = {"plain copy": [], "upload": [], "download": []}
-    with dsec.Client(home=home) as client, client.sandbox("busybox") as box:
-        growth = watch_memory(home, box)
-        prepare = functools.partial(touch_memory, folder, megabytes)
-        copy = functools.partial(send_file, source, listener.getsockname())
-        for _ in range(rounds):
-            times["plain copy"].append(seconds(copy, prepare))
+    )
+    receiver.start()
+    speeds: dict[str, list[float]] = {"Plain copy": [], "`upload`": [], "`download`": []}
+
+    def time(name: str, action: Callable[..., object], *arguments: object) -> None:
+        os.sync()
+        touch_memory(folder, megabytes)
+        speeds[name].append(megabytes / seconds(action, *arguments))
+
+    with listener, stack.client() as client, client.sandbox("busybox") as box:
+        growth = watch_memory(stack, box)
+        for _ in range(bench.count(7)):
+            time("Plain copy", send_file, source, listener.getsockname())
             target.unlink()
-            times["upload"].append(seconds(lambda: box.upload(source, "/big"), prepare))
-            times["download"].append(seconds(lambda: box.download("/big", target), prepare))
+            time("`upload`", box.upload, source, "/big")
+            time("`download`", box.download, "/big", target)
             assert target.stat().st_size == source.stat().st_size
             target.unlink()
             box.remove("/big")
-        return report(
-            {name: megabytes / statistics.median(times[name]) for name in times}, growth()
-        )
+        grown = growth()
+    receiver.kill()
+    receiver.join()
+
+    median = {name: statistics.median(values) for name, values in speeds.items()}
+    bench.table(["", "MB/s, median"], median.items())
+    for name in "`upload`", "`download`":
+        share = median[name] / median["Plain copy"]
+        bench.target(f"{name}, share of the plain copy's speed", share, at_least=0.5)
+    bench.target("Growth of the client, `lifecycle` or init, MiB", max(grown.values()), at_most=64)
 
 
-def report(speeds: dict[str, float], growth: dict[str, float]) -> bool:
-    shares = {name: speed / speeds["plain copy"] for name, speed in speeds.items()}
-    for name, speed in speeds.items():
-        print(f"{name:12} {speed:6.0f} MB/s  {shares[name]:.2f}")
-    for name, size in growth.items():
-        print(f"{name:12} grew {size:.1f} MiB")
-    fast, small = min(shares.values()) >= SHARE_MIN, max(growth.values()) <= GROWTH_MIB_MAX
-    print(f"at least {SHARE_MIN} of the plain copy: {'met' if fast else 'MISSED'}")
-    print(f"at most {GROWTH_MIB_MAX} MiB of growth: {'met' if small else 'MISSED'}")
-    return fast and small
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--megabytes", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--home", help="a stack that is up")
-    options = parser.parse_args()
-    if min(options.megabytes, options.rounds) < 1:
-        parser.error("--megabytes and --rounds must be at least 1")
-    with (
-        contextlib.nullcontext(options.home) if options.home else own_stack() as home,
-        tempfile.TemporaryDirectory(dir="/var/tmp") as folder,
-    ):
-        return 0 if measure(home, Path(folder), options.megabytes, options.rounds) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def measure(bench: Bench) -> None:
+    with bench.stack() as stack, bench.folder() as folder:
+        compare(bench, stack, folder)

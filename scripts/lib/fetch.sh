@@ -170,3 +170,19 @@ fetch_e2b_js() {
         --prefix "$into.part" >/dev/null
     mv "$into.part" "$into"
 }
+
+# A peer in the benchmarks. It is unpacked and not installed, so that the host gets no daemon.
+fetch_docker() {
+    local part=$cache/docker.part package
+    [ ! -d "$cache/docker" ] || return 0
+    say "Unpacking Docker into $cache/docker"
+    rm -rf "$part"
+    mkdir -p "$part"
+    quiet_apt update || true
+    (cd "$part" && quiet_apt -o APT::Sandbox::User=root download docker.io containerd)
+    for package in "$part"/*.deb; do
+        dpkg-deb --extract "$package" "$part"
+        rm "$package"
+    done
+    mv "$part" "$cache/docker"
+}

@@ -1,4 +1,4 @@
-"""The baseline of the benchmarks: runc alone, on busybox, with a Docker-style seccomp profile."""
+"""A peer: runc alone, on busybox, with a Docker-style seccomp profile."""
 
 import contextlib
 import json
@@ -31,11 +31,10 @@ def seccomp_profile() -> dict[str, Any]:
     }
 
 
-class BareRunc:
+class Runc:
     def __init__(self, folder: Path) -> None:
         self._runc = ["runc", "--root", str(folder / "state")]
         self._folder = folder
-        self._name = f"dsec-bench-{secrets.token_hex(4)}"
         programs = folder / "rootfs/bin"
         programs.mkdir(parents=True)
         for name in "true", "sleep":
@@ -53,6 +52,10 @@ class BareRunc:
         config["linux"]["seccomp"] = seccomp_profile()
         (bundle / "config.json").write_text(json.dumps(config))
 
+    @staticmethod
+    def _new_name() -> str:
+        return f"dsec-bench-{secrets.token_hex(6)}"
+
     def _call(self, *arguments: str) -> None:
         subprocess.run(
             [*self._runc, *arguments],
@@ -62,20 +65,32 @@ class BareRunc:
         )
 
     def run(self) -> None:
-        """`runc run` of `true`."""
-        self._call("run", "--bundle", str(self._folder / "true"), f"{self._name}-run")
+        """`runc run` of `true`, to the container's end."""
+        self._call("run", "--bundle", str(self._folder / "true"), self._new_name())
 
-    def exec(self) -> None:
-        """`runc exec` of `true`, in a container that runs already."""
-        self._call("exec", self._name, "/bin/true")
+    def start(self) -> str:
+        """Leaves a container asleep, and returns its name. Threads may call this at once."""
+        name = self._new_name()
+        self._call("run", "--detach", "--bundle", str(self._folder / "sleep"), name)
+        return name
 
-    @classmethod
-    @contextlib.contextmanager
-    def started(cls) -> Iterator["BareRunc"]:
-        with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-            bare = cls(Path(folder))
-            bare._call("run", "--detach", "--bundle", f"{folder}/sleep", bare._name)
-            try:
-                yield bare
-            finally:
-                bare._call("delete", "--force", bare._name)
+    def exec(self, name: str) -> None:
+        """`runc exec` of `true`."""
+        self._call("exec", name, "/bin/true")
+
+    def remove(self, *names: str) -> None:
+        for name in names:  # Otherwise each deletion waits 100 ms for its container to die.
+            with contextlib.suppress(subprocess.CalledProcessError):
+                self._call("kill", name, "KILL")
+        for name in names:
+            self._call("delete", "--force", name)
+
+
+@contextlib.contextmanager
+def runc() -> Iterator[Runc]:
+    with tempfile.TemporaryDirectory(prefix="dsec-bench-", dir="/var/tmp") as folder:
+        peer = Runc(Path(folder))
+        try:
+            yield peer
+        finally:
+            peer.remove(*(path.name for path in Path(folder).glob("state/*")))

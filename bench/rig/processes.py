@@ -1,0 +1,64 @@
+"""What processes and the host have used, from /proc."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+
+
+def kib(path: Path | str) -> dict[str, int]:
+    """The sizes in a file such as /proc/meminfo or /proc/PID/status."""
+    rows = (line.split() for line in Path(path).read_text().splitlines())
+    return {row[0].rstrip(":"): int(row[1]) for row in rows if row[-1] == "kB"}
+
+
+def children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all the process's threads, those that have ended too."""
+    return time.clock_gettime(~pid << 3 | 2)  # The id that clock_getcpuclockid() makes.
+
+
+def family_cpu_seconds(pid: int) -> float:
+    """With that of its children, alive or reaped."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    total = cpu_seconds(pid) + (int(fields[13]) + int(fields[14])) / TICKS_PER_S
+    for child in children(pid):
+        with contextlib.suppress(OSError):
+            total += cpu_seconds(child)
+    return total
+
+
+def host_cpu_seconds() -> float:
+    """The time for which any CPU was busy, to the kernel's tick."""
+    ticks = list(map(int, Path("/proc/stat").read_text().split()[1:8]))
+    return (sum(ticks) - ticks[3] - ticks[4]) / TICKS_PER_S
+
+
+class CpuMeter:
+    """CPU time by name since it was made. Only Postgres is counted with its children."""
+
+    def __init__(self, pids: Mapping[str, int]) -> None:
+        self._pids = pids
+        self._before, self._host_before = self._now(), host_cpu_seconds()
+
+    def _now(self) -> dict[str, float]:
+        return {
+            name: family_cpu_seconds(pid) if name == "postgres" else cpu_seconds(pid)
+            for name, pid in self._pids.items()
+        }
+
+    def read(self) -> dict[str, float]:
+        return {name: now - self._before[name] for name, now in self._now().items()}
+
+    def read_with_rest(self) -> dict[str, float]:
+        """Adds what the host spent otherwise: sandboxes, helper programs, the kernel's threads."""
+        named = self.read()
+        rest = host_cpu_seconds() - self._host_before - sum(named.values())
+        return {**named, "all else": max(rest, 0)}

@@ -1,0 +1,69 @@
+"""A stack under measurement, driven through the `dsec` command."""
+
+import configparser
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import dsec
+from rig import processes
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("DSEC_BUILD", ROOT / "build"))
+CACHE = Path(os.environ.get("DSEC_STACK_CACHE", "/var/cache/dsec"))
+
+
+def _settings(path: Path) -> configparser.ConfigParser:
+    file = configparser.ConfigParser(interpolation=None)
+    file.optionxform = str  # type: ignore[assignment,method-assign]
+    file.read(path)
+    return file
+
+
+class Stack:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+
+    def configure(self, settings: Mapping[str, object]) -> None:
+        """Adds {"section.name": value} to dsec.conf. It counts for services started later."""
+        file = _settings(self.home / "dsec.conf")
+        for key, value in settings.items():
+            section, _, name = key.partition(".")
+            file.read_dict({section: {name: str(value)}})
+        with (self.home / "dsec.conf").open("w") as stream:
+            file.write(stream)
+
+    def setting(self, key: str, default: str = "") -> str:
+        """A setting that the services run with, such as "kafka.brokers"."""
+        section, _, name = key.partition(".")
+        return _settings(self.home / "services.conf").get(section, name, fallback=default)
+
+    def cli(self, *arguments: object) -> str:
+        command = [BUILD / "bin/dsec", "--home", self.home, *arguments]
+        return subprocess.check_output(list(map(str, command)), stdin=subprocess.DEVNULL, text=True)
+
+    def client(self) -> dsec.Client:
+        return dsec.Client(home=str(self.home))
+
+    @contextlib.contextmanager
+    def job(self) -> Iterator[dsec.Job]:
+        """A new job on a new client, which ends with the block."""
+        with self.client() as client:
+            job = client.job(f"bench-{secrets.token_hex(4)}")
+            try:
+                yield job
+            finally:
+                job.end()
+
+    def pids(self) -> dict[str, int]:
+        """The services that run, by name: "kafka", "postgres", "placer", "lifecycle" and so on."""
+        services = json.loads(self.cli("status", "--json"))["services"]
+        return {service["name"]: service["pid"] for service in services if service["running"]}
+
+    def cpu_meter(self, **others: int) -> processes.CpuMeter:
+        """Counts from now the CPU time of each service, this process, and the others named."""
+        return processes.CpuMeter({**self.pids(), "client": os.getpid(), **others})
