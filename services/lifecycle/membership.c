@@ -18,7 +18,6 @@ enum {
     RECORD_VERSION = 1,
     BEAT_INTERVAL_S = 1,
     TOPICS_TIMEOUT_MS = 5000,
-    HOLDINGS_MAX = 128,
     RUNTIMES_MAX = 64,
     MEMINFO_BYTES_MAX = 65536,
 };
@@ -79,19 +78,10 @@ static size_t list_holdings(struct membership *membership, Dsec__V1__Holding *ho
     size_t count = 0;
     const struct sandbox *sandbox;
     DL_FOREACH(membership->node->living, sandbox) {
-        const Dsec__V1__SlotRecord *record = sandbox->slot.record;
-        if (count == HOLDINGS_MAX)
+        if (count == SLOT_HOLDINGS_MAX)
             break;
-        if (index++ < membership->next_holding || record->ending || !record->plan)
-            continue;
-        Dsec__V1__Holding *holding = &holdings[count++];
-        dsec__v1__holding__init(holding);
-        holding->project = record->subject->project;
-        holding->job = record->subject->job;
-        holding->job_id = record->subject->job_id;
-        holding->sandbox_id = record->subject->sandbox_id;
-        holding->partition = record->state->partition;
-        holding->order_offset = record->state->order_offset;
+        if (index++ >= membership->next_holding)
+            count += slot_describe_holding(&sandbox->slot, &holdings[count]);
     }
     membership->next_holding = sandbox ? index : 0;
     return count;
@@ -133,8 +123,8 @@ static void send_beat(struct membership *membership)
     /* While Kafka is down, more would only pile up. */
     if (membership->stage != JOINED || membership->beat_in_flight)
         return;
-    Dsec__V1__Holding holdings[HOLDINGS_MAX];
-    Dsec__V1__Holding *pointers[HOLDINGS_MAX];
+    Dsec__V1__Holding holdings[SLOT_HOLDINGS_MAX];
+    Dsec__V1__Holding *pointers[SLOT_HOLDINGS_MAX];
     Dsec__V1__NodeStatus status = DSEC__V1__NODE_STATUS__INIT;
     status.name = (char *)node->core.node;
     status.incarnation = node->core.incarnation;

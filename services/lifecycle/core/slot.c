@@ -292,6 +292,21 @@ void slot_begin_report(const struct slot_core *core, struct slot *slot,
     ret_report->event.report = &ret_report->report;
 }
 
+bool slot_describe_holding(const struct slot *slot, Dsec__V1__Holding *ret_holding)
+{
+    const Dsec__V1__SlotRecord *record = slot->record;
+    if (record->ending || !record->plan)
+        return false;
+    dsec__v1__holding__init(ret_holding);
+    ret_holding->project = record->subject->project;
+    ret_holding->job = record->subject->job;
+    ret_holding->job_id = record->subject->job_id;
+    ret_holding->sandbox_id = record->subject->sandbox_id;
+    ret_holding->partition = record->state->partition;
+    ret_holding->order_offset = record->state->order_offset;
+    return true;
+}
+
 static void report_phase(const struct slot_core *core, struct slot *slot, int64_t now_ms,
                          struct slot_report *out)
 {

@@ -17,6 +17,8 @@
 #include "dsec/v1/heartbeats.pb-c.h"
 #include "dsec/v1/journal.pb-c.h"
 
+enum { SLOT_HOLDINGS_MAX = 128 }; /* In one heartbeat. */
+
 /* What all the slots of a node share. */
 struct slot_core {
     const char *node;
@@ -96,6 +98,8 @@ bool slot_next_report(const struct slot_core *core, struct slot *slot, int64_t n
 /* A report without a body, for the events that the caller writes itself. */
 void slot_begin_report(const struct slot_core *core, struct slot *slot,
                        struct slot_report *ret_report);
+/* For a heartbeat. False if the sandbox need not be listed. The holding points into the slot. */
+bool slot_describe_holding(const struct slot *slot, Dsec__V1__Holding *ret_holding);
 
 /* SLOT_NOTHING while another is in progress. */
 enum slot_action slot_next_action(struct slot *slot);
