@@ -13,7 +13,7 @@ add_subdirectory(vm)
 
 dsec_program(dsec-lifecycle
   SOURCES main.c membership.c monitoring.c node.c standing.c journal/outbox.c
-          sandbox/actions.c sandbox/capture.c sandbox/connection.c sandbox/grader.c
+          sandbox/actions.c sandbox/alarm.c sandbox/capture.c sandbox/connection.c sandbox/grader.c
           sandbox/sandbox.c sandbox/secrets.c sandbox/violations.c sandbox/wiring.c
           sandbox/worker.c
           serve/blobs.c serve/call.c serve/image_relay.c serve/machine.c serve/port.c

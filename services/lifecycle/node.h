@@ -61,7 +61,7 @@ struct node {
     struct call *calls;         /* Those of no sandbox. */
     struct relay *relays;
     struct event *advance;
-    struct event *tick;
+    struct event *forget;              /* Of tombstones. */
     struct dsec_error journal_failure; /* Of the last commit. */
 
     struct {

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
@@ -97,6 +98,26 @@ static Dsec__V1__EndReason expiry(const struct slot *slot, int64_t now_ms)
         return DSEC__V1__END_REASON__END_TTL;
     return is_idle_for(slot, spec->idle_timeout_ms, now_ms) ? DSEC__V1__END_REASON__END_IDLE
                                                             : DSEC__V1__END_REASON__END_NONE;
+}
+
+/* UINT64_MAX unless that much idleness lies ahead. */
+static uint64_t idle_left_ms(const struct slot *slot, uint64_t limit_ms, int64_t now_ms)
+{
+    uint64_t at_ms = slot->used_at_ms + limit_ms;
+    uint64_t unpaused_ms = slot_unpaused_ms(slot, now_ms);
+    return limit_ms > 0 && slot->users == 0 && at_ms > unpaused_ms ? at_ms - unpaused_ms
+                                                                   : UINT64_MAX;
+}
+
+int64_t slot_due_ms(const struct slot *slot, int64_t now_ms)
+{
+    if (slot->record->ending || slot->record->state->phase != DSEC__V1__PHASE__PHASE_RUNNING)
+        return SLOT_NEVER;
+    const Dsec__V1__SandboxSpec *spec = slot->record->plan->spec;
+    uint64_t left_ms = ttl_left_ms(slot, now_ms) ?: UINT64_MAX;
+    left_ms = MIN(left_ms, idle_left_ms(slot, spec->idle_timeout_ms, now_ms));
+    left_ms = MIN(left_ms, idle_left_ms(slot, spec->pause_after_ms, now_ms));
+    return left_ms < (uint64_t)(SLOT_NEVER - now_ms) ? now_ms + (int64_t)left_ms : SLOT_NEVER;
 }
 
 /* Room */

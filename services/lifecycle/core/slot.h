@@ -1,7 +1,7 @@
 /* A node's decisions about one sandbox: which orders count, whether there is room, what the backend
  * does next, and what the log is told. No I/O; time is passed in, from a monotonic clock.
  *
- * After any change, and now and then for the clocks, the caller runs
+ * After any change, and at slot_due_ms(), the caller runs
  *
  *     while (slot_next_report(core, slot, now_ms, &report))
  *         store slot->record and report.event in one transaction;
@@ -18,6 +18,7 @@
 #include "dsec/v1/journal.pb-c.h"
 
 enum { SLOT_HOLDINGS_MAX = 128 }; /* In one heartbeat. */
+#define SLOT_NEVER INT64_MAX
 
 /* What all the slots of a node share. */
 struct slot_core {
@@ -107,6 +108,9 @@ enum slot_action slot_next_action(struct slot *slot);
  * SLOT_ADOPT, `frozen` says how the sandbox was found. */
 void slot_action_done(struct slot_core *core, struct slot *slot, bool frozen, int64_t now_ms);
 
+/* When a time limit next runs out if nothing changes, or SLOT_NEVER. One that has run out and was
+ * told does not count. */
+int64_t slot_due_ms(const struct slot *slot, int64_t now_ms);
 uint64_t slot_unpaused_ms(const struct slot *slot, int64_t now_ms);
 /* Whether it counts in slot_core.reserved. */
 bool slot_has_room(const struct slot *slot);

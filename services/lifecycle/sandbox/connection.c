@@ -53,8 +53,10 @@ int sandbox_vet(struct sandbox *sandbox, const Dsec__V1__InitReply *reply, int64
 {
     const Dsec__V1__InitError *error = reply->error;
     const Dsec__V1__CommandResult *result = reply->result;
-    if (!sandbox->audit_at_ms && !sandbox->grader)
+    if (!sandbox->audit_at_ms && !sandbox->grader) {
         sandbox->audit_at_ms = clock_now_ms() + AUDIT_DELAY_MS;
+        sandbox_changed(sandbox);
+    }
     if (error && (error->kind == DSEC__V1__INIT_ERROR__KIND__HOST_MEMORY ||
                   error->kind == DSEC__V1__INIT_ERROR__KIND__INTERNAL)) {
         if (sandbox->ops->has_own_kernel) {
@@ -177,6 +179,7 @@ static void on_ended(void *context, enum link_end end, const char *why)
         sandbox_wreck(sandbox, detail);
     }
     sandbox_disconnect(sandbox);
+    sandbox_changed(sandbox);
 }
 
 /* `hidden` gets those that are in no record, and must outlive the result. */

@@ -91,6 +91,7 @@ static void link_subject(struct sandbox *sandbox, struct sandbox *subject)
     subject->unsaved = true;
     subject->slot.pins++;
     slot_wake(&subject->slot, clock_now_ms());
+    sandbox_changed(subject);
     if (wiring_apply(subject, on_subject_linked, sandbox, &err) < 0)
         on_subject_linked(sandbox, &err);
 }
@@ -104,8 +105,10 @@ static struct sandbox *live_subject(const struct sandbox *sandbox)
 void grader_keep_subject_awake(const struct sandbox *sandbox)
 {
     struct sandbox *subject = live_subject(sandbox);
-    if (subject)
-        slot_wake(&subject->slot, clock_now_ms());
+    if (!subject)
+        return;
+    slot_wake(&subject->slot, clock_now_ms());
+    sandbox_changed(subject);
 }
 
 static void on_captured(void *context, const Dsec__V1__PackedLayer *packed,

@@ -18,9 +18,11 @@
 #include "services/lifecycle/serve/usage.h"
 
 enum {
-    TICK_US = 200 * 1000,
     TOMBSTONES_MAX = 50000,
-    FORGOTTEN_PER_TICK_MAX = 500,
+    FORGET_INTERVAL_MS = 1000,
+    /* A backlog is worked off in slices, so that commands do not wait behind it. */
+    FORGET_SLICE_US = 500,
+    FORGET_PAUSE_MS = 4,
 };
 
 struct sandbox *sandbox_find(const struct node *node, const char *id)
@@ -51,6 +53,7 @@ static void sandbox_free(struct sandbox *sandbox)
     struct sandbox **list = list_of(sandbox);
     DL_DELETE(*list, sandbox);
     HASH_DEL(sandbox->node->sandboxes, sandbox);
+    alarm_clear(sandbox);
     sandbox_free_layers(sandbox);
     buffer_clear(&sandbox->secrets);
     worker_close(sandbox);
@@ -62,6 +65,7 @@ static void sandbox_free(struct sandbox *sandbox)
 void sandbox_changed(struct sandbox *sandbox)
 {
     struct node *node = sandbox->node;
+    sandbox->is_settled = false;
     if (sandbox->changed_prev || node->stopping)
         return;
     DL_APPEND2(node->changed, sandbox, changed_prev, changed_next);
@@ -153,6 +157,13 @@ static void save(struct sandbox *sandbox, int64_t now_ms)
         outbox_send_now(node->outbox);
 }
 
+static void forget_in(struct node *node, int64_t delay_ms)
+{
+    const struct timeval delay = {delay_ms / 1000, delay_ms % 1000 * 1000};
+    if (!evtimer_pending(node->forget, NULL))
+        (void)evtimer_add(node->forget, &delay);
+}
+
 static void sort_into_list(struct sandbox *sandbox, int64_t now_ms)
 {
     Dsec__V1__SlotRecord *record = sandbox->slot.record;
@@ -167,6 +178,7 @@ static void sort_into_list(struct sandbox *sandbox, int64_t now_ms)
     if (is_tombstone) {
         protobuf_free(pointer_move(&record->answer));
         usage_free(pointer_move(&sandbox->samples));
+        forget_in(sandbox->node, FORGET_INTERVAL_MS);
     }
 }
 
@@ -189,6 +201,7 @@ static void advance(struct sandbox *sandbox, int64_t now_ms)
     if ((!must_wait || slot->record->ending) && now_ms >= sandbox->retry_at_ms)
         sandbox_act(sandbox, slot_next_action(slot));
     sort_into_list(sandbox, now_ms);
+    alarm_set(sandbox, now_ms);
 }
 
 static void on_advance(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
@@ -202,24 +215,28 @@ static void on_advance(UNUSED evutil_socket_t fd, UNUSED short what, void *conte
     }
 }
 
-static void forget_tombstones(struct node *node, int64_t now_ms)
+static void forget_tombstones(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-    int64_t remember_ms = config_ms(node->service->config, "node.remember");
+    struct node *node = context;
+    int64_t began_us = clock_now_us();
+    int64_t before_ms = began_us / 1000 - config_ms(node->service->config, "node.remember");
     struct sandbox *sandbox, *next;
-    unsigned forgotten = 0;
+    bool has_forgotten = false, has_more = false;
     DL_FOREACH_SAFE(node->tombstones, sandbox, next) {
         bool crowded = HASH_COUNT(node->sandboxes) > node->core.reserved.sandboxes + TOMBSTONES_MAX;
-        if ((!crowded && now_ms < sandbox->buried_at_ms + remember_ms) ||
-            forgotten == FORGOTTEN_PER_TICK_MAX)
+        has_more = has_forgotten && clock_now_us() - began_us >= FORGET_SLICE_US;
+        if (has_more || (!crowded && sandbox->buried_at_ms > before_ms))
             break;
         if (sandbox->slot.users > 0 || sandbox->slot.holds > 0 || sandbox->changed_prev)
             continue;
         journal_forget_slot(node->journal, sandbox->id);
         sandbox_free(sandbox);
-        forgotten++;
+        has_forgotten = true;
     }
-    if (forgotten > 0)
+    if (has_forgotten)
         (void)node_commit(node, NULL);
+    if (node->tombstones)
+        forget_in(node, has_more ? FORGET_PAUSE_MS : FORGET_INTERVAL_MS);
 }
 
 bool sandbox_is_up(const struct sandbox *sandbox)
@@ -232,30 +249,6 @@ bool sandbox_is_reserved(const struct sandbox *sandbox)
 {
     const Dsec__V1__Plan *plan = sandbox->slot.record->plan;
     return plan && (plan->grading || plan->spec->worker);
-}
-
-static void on_tick(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
-{
-    struct node *node = context;
-    int64_t now_ms = clock_now_ms();
-    struct sandbox *sandbox;
-    DL_FOREACH(node->living, sandbox) {
-        struct dsec_error err;
-        if (sandbox_is_up(sandbox)) {
-            /* If this fails because init is dead, the backend is about to say so. */
-            if (!sandbox->link)
-                (void)sandbox_connect(sandbox, &err);
-            steps_join(sandbox);
-            if (sandbox->audit_at_ms && now_ms >= sandbox->audit_at_ms && !sandbox->audit.sandbox) {
-                sandbox->audit_at_ms = 0;
-                violations_audit(sandbox, &sandbox->audit, NULL, NULL);
-            }
-            grader_keep_subject_awake(sandbox);
-            usage_tick(sandbox, now_ms);
-        }
-        sandbox_changed(sandbox);
-    }
-    forget_tombstones(node, now_ms);
 }
 
 /* Start-up */
@@ -312,10 +305,8 @@ static void destroy_if_stray(void *context, const char *id)
 
 int sandboxes_open(struct node *node, struct dsec_error *err)
 {
-    const struct timeval tick = {.tv_usec = TICK_US};
     node->advance = event_new(node->service->loop, -1, 0, on_advance, node);
-    node->tick = event_new(node->service->loop, -1, EV_PERSIST, on_tick, node);
-    event_add(node->tick, &tick);
+    node->forget = evtimer_new(node->service->loop, forget_tombstones, node);
 
     if (journal_list_slots(node->journal, restore, node, err) < 0)
         return err->code;
@@ -349,8 +340,8 @@ void sandboxes_close(struct node *node)
     DL_FOREACH_SAFE(node->strays, stray, next_stray) {
         free(stray);
     }
-    if (node->tick) {
-        event_free(node->tick);
+    if (node->forget) {
+        event_free(node->forget);
         event_free(node->advance);
     }
 }

@@ -2,7 +2,8 @@
  *
  * Whoever changes one calls sandbox_changed(). What follows from the change (records, reports, the
  * backend's next action) happens later in the same turn of the loop, so nothing here re-enters its
- * caller. A sandbox is freed only as a tombstone that has no users or holds. */
+ * caller. Nothing else looks at a sandbox but its alarm. It is freed only as a tombstone that has
+ * no users or holds. */
 #pragma once
 
 #include <uthash.h>
@@ -36,6 +37,10 @@ struct sandbox {
     struct audit audit;
     int64_t violations_at_ms;
     int64_t buried_at_ms; /* Not 0 while it is on the list of tombstones. */
+
+    struct event *alarm;
+    int64_t alarm_at_ms; /* 0 unless it is set. */
+    bool is_settled;     /* Nothing has changed since the alarm rang. */
 
     struct link *link;
     bool awaits_hello;     /* The last part of SLOT_START. */
@@ -77,6 +82,12 @@ void sandbox_use(struct sandbox *sandbox);
 void sandbox_unuse(struct sandbox *sandbox);
 /* Adds the event to the journal's open transaction. */
 void sandbox_put_report(struct sandbox *sandbox, struct slot_report *report);
+
+/* alarm.c */
+
+/* Call it at the end of each turn: has the sandbox looked at again when something is due. */
+void alarm_set(struct sandbox *sandbox, int64_t now_ms);
+void alarm_clear(struct sandbox *sandbox);
 
 /* actions.c */
 
@@ -137,3 +148,5 @@ void violations_add(struct sandbox *sandbox, const char *kind, const char *detai
  * violations_told() if that commits. */
 bool violations_put(struct sandbox *sandbox, int64_t now_ms);
 void violations_told(struct sandbox *sandbox, int64_t now_ms);
+/* When violations_put() has repeats to tell, or SLOT_NEVER. */
+int64_t violations_due_ms(const struct sandbox *sandbox);

@@ -40,6 +40,7 @@ void violations_add(struct sandbox *sandbox, const char *kind, const char *detai
     }
     if (known) {
         known->violation->count += count > UINT32_MAX ? UINT32_MAX : count;
+        sandbox_changed(sandbox);
         return;
     }
 
@@ -91,6 +92,15 @@ static bool is_due(const struct sandbox *sandbox, const Dsec__V1__SlotViolation 
     return entry->told_count < entry->violation->count &&
            (entry->told_count == 0 || sandbox->slot.record->ending ||
             now_ms >= sandbox->violations_at_ms + REPEAT_DELAY_MS);
+}
+
+int64_t violations_due_ms(const struct sandbox *sandbox)
+{
+    const Dsec__V1__SlotRecord *record = sandbox->slot.record;
+    for (size_t i = 0; i < record->n_violations; i++)
+        if (record->violations[i]->told_count < record->violations[i]->violation->count)
+            return sandbox->violations_at_ms + REPEAT_DELAY_MS;
+    return SLOT_NEVER;
 }
 
 bool violations_put(struct sandbox *sandbox, int64_t now_ms)

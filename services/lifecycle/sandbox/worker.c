@@ -168,11 +168,16 @@ static int spawn(struct sandbox *sandbox, struct dsec_error *err)
     return link_call_start(sandbox->link, &request, &handlers, sandbox, NULL, err);
 }
 
+bool worker_awaits_start(const struct sandbox *sandbox)
+{
+    return sandbox->worker && !steps_have_key(sandbox, WORKER_STEP);
+}
+
 void worker_advance(struct sandbox *sandbox)
 {
     struct worker *worker = sandbox->worker;
-    if (!worker || worker->spawning || !sandbox->link || !sandbox_is_up(sandbox) ||
-        secrets_are_missing(sandbox) || steps_have_key(sandbox, WORKER_STEP))
+    if (!worker_awaits_start(sandbox) || worker->spawning || !sandbox->link ||
+        !sandbox_is_up(sandbox) || secrets_are_missing(sandbox))
         return;
     SCOPED_MESSAGE Dsec__V1__Step *waiting = describe_waiting(sandbox);
     SCOPED_MESSAGE Dsec__V1__Step *ended = NULL;

@@ -8,6 +8,8 @@
 
 /* Does nothing unless it is a worker. Call it before each connection to init. */
 int worker_open(struct sandbox *sandbox, struct dsec_error *err);
+/* It is an open worker, and its command is not under way. */
+bool worker_awaits_start(const struct sandbox *sandbox);
 /* Takes the next step with its command, if it is an open worker. */
 void worker_advance(struct sandbox *sandbox);
 /* The link to init is freed. */

@@ -90,6 +90,9 @@ static void postpone(struct step *step, const struct dsec_error *failure)
     protobuf_free(pointer_move(&step->ended));
     protobuf_free(pointer_move(&step->reply));
     step->join_at_ms = clock_now_ms() + RECORD_RETRY_MS;
+    /* One that is ending has its alarm set, and would try again at once. */
+    if (!step->sandbox->slot.record->ending)
+        sandbox_changed(step->sandbox);
 }
 
 static void count(struct node *node, const Dsec__V1__Step *ended)
@@ -435,6 +438,16 @@ int steps_restore(struct node *node, struct dsec_error *err)
 static bool is_adrift(const struct step *step)
 {
     return step->id[0] && !step->link_call && !step->with_machine && !step->ended;
+}
+
+bool steps_are_adrift(const struct sandbox *sandbox)
+{
+    const struct step *step;
+    DL_FOREACH(sandbox->steps, step) {
+        if (is_adrift(step))
+            return true;
+    }
+    return false;
 }
 
 void steps_join(struct sandbox *sandbox)

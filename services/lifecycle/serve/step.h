@@ -56,7 +56,9 @@ void step_leave(struct step *step, const struct call *call);
 
 /* At start-up, after the sandboxes. */
 int steps_restore(struct node *node, struct dsec_error *err);
-/* Asks init about each step that has no call to it. */
+/* Whether a step has no call to init. */
+bool steps_are_adrift(const struct sandbox *sandbox);
+/* Asks init about each such step. */
 void steps_join(struct sandbox *sandbox);
 /* The link is freed. If the sandbox is ending, its steps end with that. */
 void steps_disconnect(struct sandbox *sandbox);

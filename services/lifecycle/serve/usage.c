@@ -110,9 +110,15 @@ void usage_serve(struct call *call)
         measure(sandbox);
 }
 
+int64_t usage_due_ms(const struct sandbox *sandbox)
+{
+    if (sandbox->slot.record->plan->spec->sample_every_ms == 0 || slot_is_frozen(&sandbox->slot))
+        return SLOT_NEVER;
+    return sandbox->samples ? sandbox->samples->due_ms : 0;
+}
+
 void usage_tick(struct sandbox *sandbox, int64_t now_ms)
 {
-    if (sandbox->slot.record->plan->spec->sample_every_ms > 0 && !slot_is_frozen(&sandbox->slot) &&
-        (!sandbox->samples || now_ms >= sandbox->samples->due_ms))
+    if (now_ms >= usage_due_ms(sandbox))
         measure(sandbox);
 }

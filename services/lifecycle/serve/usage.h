@@ -5,7 +5,9 @@
 
 /* Answers a UsageCall. */
 void usage_serve(struct call *call);
-/* Takes a sample if the sandbox's spec asks for one by now. The sandbox must be up. */
+/* When the sandbox's spec asks for the next sample, or SLOT_NEVER. The sandbox must be up. */
+int64_t usage_due_ms(const struct sandbox *sandbox);
+/* Takes it, if it is due. */
 void usage_tick(struct sandbox *sandbox, int64_t now_ms);
 /* Accepts NULL. */
 void usage_free(struct usage *usage);

@@ -236,10 +236,13 @@ static void play(void **state)
     slot_init(&world.slot, &subject);
     for (size_t i = 0; world.scenario->steps[i].what != END; i++) {
         SCOPED_BUFFER seen = {0};
+        int64_t due_ms = slot_due_ms(&world.slot, world.now_ms);
         happen(&world, world.scenario->steps[i].what, world.scenario->steps[i].number);
         settle(&world, &seen);
         assert_string_equal(seen.size ? (const char *)seen.data : "",
                             world.scenario->steps[i].then);
+        if (world.scenario->steps[i].what == WAIT)
+            assert_int_equal(seen.size > 0, due_ms <= world.now_ms);
         assert_int_equal(world.core.reserved.memory_mb, slot_has_room(&world.slot) ? 64 : 0);
     }
     slot_clear(&world.slot);
