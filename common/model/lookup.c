@@ -136,7 +136,21 @@ Dsec__V1__Want model_sandbox_want(const struct model_sandbox *sandbox)
 
 struct model_resources model_resources_of(const Dsec__V1__SandboxSpec *spec)
 {
-    return (struct model_resources){spec->cpu_millis, spec->memory_mb, spec->disk_mb, 1};
+    /* A machine's overhead is at most its guest's kernel and services, and its monitor. */
+    enum { CONTAINER_BASE_MB = 1, MACHINE_BASE_MB = 192, MACHINE_OVERHEAD_MB = 512 };
+    bool is_machine = *spec->backend && strcmp(spec->backend, "container") != 0;
+    return (struct model_resources){.cpu_millis = spec->cpu_millis,
+                                    .memory_mb = (uint64_t)spec->memory_mb +
+                                                 (is_machine ? MACHINE_OVERHEAD_MB : 0),
+                                    .disk_mb = spec->disk_mb,
+                                    .sandboxes = 1,
+                                    .base_mb = is_machine ? MACHINE_BASE_MB : CONTAINER_BASE_MB};
+}
+
+uint64_t model_resources_expected_mb(const struct model_resources *fresh, uint64_t guess_mb)
+{
+    uint64_t expected_mb = fresh->base_mb + fresh->sandboxes * guess_mb;
+    return expected_mb < fresh->memory_mb ? expected_mb : fresh->memory_mb;
 }
 
 void model_resources_add(struct model_resources *sum, const struct model_resources *part)
@@ -145,6 +159,7 @@ void model_resources_add(struct model_resources *sum, const struct model_resourc
     sum->memory_mb += part->memory_mb;
     sum->disk_mb += part->disk_mb;
     sum->sandboxes += part->sandboxes;
+    sum->base_mb += part->base_mb;
 }
 
 static uint64_t less(uint64_t sum, uint64_t part)
@@ -158,4 +173,5 @@ void model_resources_subtract(struct model_resources *sum, const struct model_re
     sum->memory_mb = less(sum->memory_mb, part->memory_mb);
     sum->disk_mb = less(sum->disk_mb, part->disk_mb);
     sum->sandboxes = less(sum->sandboxes, part->sandboxes);
+    sum->base_mb = less(sum->base_mb, part->base_mb);
 }

@@ -27,9 +27,10 @@ enum {
 
 struct model_resources {
     uint64_t cpu_millis;
-    uint64_t memory_mb;
+    uint64_t memory_mb; /* With the overhead of virtual machines. */
     uint64_t disk_mb;
     uint64_t sandboxes;
+    uint64_t base_mb; /* The memory that they take before they do any work. */
 };
 
 /* One incarnation of a node, for as long as a sandbox of this partition names it. */
@@ -229,6 +230,8 @@ bool model_sandbox_void(const struct model_sandbox *sandbox);
 bool model_sandbox_works(const struct model_sandbox *sandbox);
 Dsec__V1__Want model_sandbox_want(const struct model_sandbox *sandbox);
 struct model_resources model_resources_of(const Dsec__V1__SandboxSpec *spec);
+/* The memory that new sandboxes are taken to need until their node has measured them. */
+uint64_t model_resources_expected_mb(const struct model_resources *fresh, uint64_t guess_mb);
 void model_resources_add(struct model_resources *sum, const struct model_resources *part);
 /* Stops at zero. */
 void model_resources_subtract(struct model_resources *sum, const struct model_resources *part);

@@ -34,7 +34,7 @@ static struct model_resources resources_from(const Dsec__V1__Resources *message)
     if (!message)
         return (struct model_resources){0};
     return (struct model_resources){message->cpu_millis, message->memory_mb, message->disk_mb,
-                                    message->sandboxes};
+                                    message->sandboxes, message->base_mb};
 }
 
 /* In a full fleet a new node takes the place of one that has long been gone. NULL if none has. */
@@ -109,7 +109,7 @@ static double larger_share(double share, uint64_t part, uint64_t whole)
     return whole > 0 && (double)part / (double)whole > share ? (double)part / (double)whole : share;
 }
 
-double fleet_share(const struct fleet_node *node, const struct model_resources *used)
+double fleet_share_of_limits(const struct fleet_node *node, const struct model_resources *used)
 {
     struct model_resources capacity = resources_from(node->status->capacity);
     double share = larger_share(0, used->cpu_millis, capacity.cpu_millis);
@@ -117,6 +117,20 @@ double fleet_share(const struct fleet_node *node, const struct model_resources *
     share = larger_share(share, used->disk_mb, capacity.disk_mb);
     return larger_share(share, used->sandboxes,
                         capacity.sandboxes ? capacity.sandboxes : NOMINAL_SANDBOXES);
+}
+
+double fleet_share(const struct fleet_node *node, const struct model_resources *used)
+{
+    double share = fleet_share_of_limits(node, used);
+    const Dsec__V1__MemoryUse *memory = node->status->memory;
+    if (!memory)
+        return share;
+    /* What the heartbeat did not count has been placed since, and is yet to be measured. */
+    struct model_resources fresh = *used, counted = resources_from(node->status->reserved);
+    model_resources_subtract(&fresh, &counted);
+    return larger_share(share,
+                        memory->taken_mb + model_resources_expected_mb(&fresh, memory->guess_mb),
+                        memory->budget_mb ? memory->budget_mb : 1);
 }
 
 struct model_resources fleet_use(const struct fleet *fleet, const struct fleet_node *node)

@@ -48,7 +48,9 @@ bool fleet_offers(const struct fleet *fleet, const Dsec__V1__SandboxSpec *spec);
 bool fleet_node_offers(const Dsec__V1__NodeStatus *node, const Dsec__V1__SandboxSpec *spec);
 bool fleet_is_open(const struct fleet_node *node, int64_t now_ms);
 struct model_resources fleet_use(const struct fleet *fleet, const struct fleet_node *node);
-/* Of the node's resource that is scarcest: above 1 if it does not fit. */
+/* Of the node's resource that is scarcest: above 1 if it does not fit. The first counts only the
+ * sandboxes' limits, and the second also the memory that the node has measured. */
+double fleet_share_of_limits(const struct fleet_node *node, const struct model_resources *used);
 double fleet_share(const struct fleet_node *node, const struct model_resources *used);
 double fleet_load_with(const struct fleet *fleet, const struct fleet_node *node,
                        const Dsec__V1__SandboxSpec *spec);

@@ -44,7 +44,7 @@ const struct fleet_node *pick_roomiest(const struct fleet *fleet, const Dsec__V1
     for (size_t i = 0; i < fleet->count; i++) {
         const struct fleet_node *node = fleet->nodes[i];
         if (node->status->overflow || !fleet_is_open(node, now_ms) ||
-            !fleet_node_offers(node->status, spec) || fleet_share(node, &wanted) > 1)
+            !fleet_node_offers(node->status, spec) || fleet_share_of_limits(node, &wanted) > 1)
             continue;
         double load = fleet_load_with(fleet, node, spec);
         /* By name among equals, so that it stays the same one. */
@@ -103,7 +103,7 @@ static double cost_of(const struct fleet *fleet, const struct fleet_node *node,
 {
     struct model_resources wanted = model_resources_of(plan->spec);
     return fleet_load_with(fleet, node, plan->spec) -
-           warmth(node, plan) * PICK_LAYER_SANDBOXES * fleet_share(node, &wanted);
+           warmth(node, plan) * PICK_LAYER_SANDBOXES * fleet_share_of_limits(node, &wanted);
 }
 
 struct fleet_node *pick_node(struct fleet *fleet, const Dsec__V1__Plan *plan, struct rivals rivals,

@@ -7,6 +7,7 @@
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
 #include "common/base/text.h"
+#include "common/model/model.h"
 
 enum { RECORD_VERSION = 1, NO_OFFSET = -1 };
 
@@ -127,9 +128,11 @@ static void reserve(struct slot_core *core, const Dsec__V1__SlotRecord *record, 
 {
     const Dsec__V1__SandboxSpec *spec = record->plan->spec;
     devices_hold(core->devices, record->devices, record->n_devices, spec->exclusive_devices, count);
-    core->reserved.cpu_millis += (uint64_t)count * spec->cpu_millis;
-    core->reserved.memory_mb += (uint64_t)count * spec->memory_mb;
-    core->reserved.disk_mb += (uint64_t)count * spec->disk_mb;
+    struct model_resources held = model_resources_of(spec);
+    core->reserved.cpu_millis += (uint64_t)count * held.cpu_millis;
+    core->reserved.memory_mb += (uint64_t)count * held.memory_mb;
+    core->reserved.disk_mb += (uint64_t)count * held.disk_mb;
+    core->reserved.base_mb += (uint64_t)count * held.base_mb;
     core->reserved.sandboxes += (uint64_t)count;
 }
 
@@ -145,10 +148,11 @@ static bool has_room(const struct slot_core *core, const Dsec__V1__Plan *plan)
     /* The sandboxes that fill the node are waiting for their graders. */
     if (plan->grading)
         return true;
+    struct model_resources wanted = model_resources_of(plan->spec);
     return !core->closed && fits(1, reserved->sandboxes, capacity->sandboxes) &&
-           fits(plan->spec->cpu_millis, reserved->cpu_millis, capacity->cpu_millis) &&
-           fits(plan->spec->memory_mb, reserved->memory_mb, capacity->memory_mb) &&
-           fits(plan->spec->disk_mb, reserved->disk_mb, capacity->disk_mb);
+           fits(wanted.cpu_millis, reserved->cpu_millis, capacity->cpu_millis) &&
+           fits(wanted.memory_mb, reserved->memory_mb, capacity->memory_mb) &&
+           fits(wanted.disk_mb, reserved->disk_mb, capacity->disk_mb);
 }
 
 static bool take_devices(const struct slot_core *core, const Dsec__V1__Plan *plan,
