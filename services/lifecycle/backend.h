@@ -50,6 +50,7 @@ struct backend_spec {
     uint64_t disk_mb;
     uint32_t pids;
     bool best_effort;           /* Runs only on CPU time that others leave. */
+    bool latency;               /* Shares no core with others, where the kernel can see to that. */
     const char *const *protect; /* Absolute paths in the image that nobody inside can change. */
     size_t protect_count;
     /* Pairs of absolute paths: a device or file of the host, and where it appears, read-only. */

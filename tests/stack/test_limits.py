@@ -49,7 +49,7 @@ def test_cpus(stack, episode, runtime):
     small = episode.sandbox("busybox", runtime=runtime, cpus=0.25, qos="best_effort")
     assert small.run(["nproc"]).text == "1\n"
     assert cgroup_figure(stack, small, "work/cpu.cfs_quota_us", "work/cpu.max") == 25_000
-    assert cgroup_figure(stack, small, "cpu.idle") == 1
+    assert cgroup_figure(stack, small, "../cpu.idle") == 1
 
 
 @pytest.mark.cgroups

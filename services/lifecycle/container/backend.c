@@ -150,9 +150,7 @@ static int open_backend(struct event_base *loop, const struct config *config, st
     backend->boxes_folder = text_format("%s/" BOXES, folder);
     if (file_make_folders(AT_FDCWD, backend->boxes_folder, 0700, err) < 0)
         return dsec_error_code(err);
-    SCOPED_FD folder_fd = open(folder, O_PATH | O_CLOEXEC);
-    if (hierarchies_open(folder_fd, config_text(config, "container.cgroup"), true,
-                         &backend->hierarchies, err) < 0 ||
+    if (hierarchies_open(config, true, &backend->hierarchies, err) < 0 ||
         launcher_new(backend->state, backend->hierarchies, &backend->launcher, err) < 0 ||
         load_shared_files(backend, err) < 0 || pool_open(folder, config, &backend->pool, err) < 0 ||
         make_platform_layer(backend->pool, err) < 0 || start_lanes(backend, err) < 0)
@@ -173,7 +171,7 @@ static int teardown(const struct config *config, struct dsec_error *err)
     SCOPED_FD folder_fd = open(folder, O_PATH | O_CLOEXEC);
     if (folder_fd < 0)
         return errno == ENOENT ? 0 : dsec_fail(err, DSEC_OS, errno, "open %s", folder);
-    if (cgroup_remove_all(folder_fd, err) < 0 || pool_remove(folder, err) < 0)
+    if (cgroup_remove_all(config, err) < 0 || pool_remove(folder, err) < 0)
         return dsec_error_code(err);
     /* The folder itself stays: the operator may have mounted a disk there. */
     return file_remove_tree(folder_fd, BOXES, err);

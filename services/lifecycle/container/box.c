@@ -173,6 +173,8 @@ static int destroy(struct task *task, struct dsec_error *err)
 {
     struct backend_box *box = task->box;
     reclaim_stop(box->reclaim);
+    if (box->pid_fd < 0)
+        cgroup_locate(&box->cgroup);
     /* Init's death takes its PID namespace along, and is reported only when that is empty. */
     struct pollfd death = {.fd = box->pid_fd, .events = POLLIN};
     (void)syscall(SYS_pidfd_send_signal, box->pid_fd, SIGKILL, NULL, 0);
@@ -214,6 +216,7 @@ static int adopt(struct task *task, struct dsec_error *err)
     json_auto_t *layers = NULL;
     if (record_read(task->box, &task->box->pid, &layers, err) < 0)
         return dsec_error_code(err);
+    cgroup_locate(&task->box->cgroup);
     task->paused = cgroup_is_frozen(&task->box->cgroup);
     return grasp_init(task->box, err);
 }

@@ -104,9 +104,20 @@ static int limit_v2(const struct cgroup *cgroup, const struct backend_spec *spec
     return set_number(cgroup, 0, "cpu.weight", MIN(spec->cpu_millis / 10 + 1, 10000), err);
 }
 
-int cgroup_create(const struct cgroup *cgroup, const struct backend_spec *spec,
-                  struct dsec_error *err)
+void cgroup_locate(struct cgroup *cgroup)
 {
+    const struct hierarchies *idle = cgroup->hierarchies->idle;
+    for (size_t i = 0; idle && i < idle->count; i++) {
+        SCOPED_MEMORY char *path = text_format("%s/%s", idle->all[i].folder, cgroup->id);
+        if (access(path, F_OK) == 0)
+            cgroup->hierarchies = idle;
+    }
+}
+
+int cgroup_create(struct cgroup *cgroup, const struct backend_spec *spec, struct dsec_error *err)
+{
+    if (spec->best_effort && cgroup->hierarchies->idle)
+        cgroup->hierarchies = cgroup->hierarchies->idle;
     const struct hierarchies *hierarchies = cgroup->hierarchies;
     for (const struct hierarchy *each = hierarchies->all;
          each < hierarchies->all + hierarchies->count; each++)
@@ -115,8 +126,7 @@ int cgroup_create(const struct cgroup *cgroup, const struct backend_spec *spec,
              make_folder(each->folder, cgroup->id, "work", err) < 0))
             return dsec_error_code(err);
     uint64_t quota_us = MAX((uint64_t)spec->cpu_millis * PERIOD_US / 1000, QUOTA_MIN_US);
-    if ((hierarchies->unified ? limit_v2 : limit_v1)(cgroup, spec, quota_us, err) < 0 ||
-        (spec->best_effort && set_number(cgroup, CONTROLLER_CPU, "cpu.idle", 1, err) < 0))
+    if ((hierarchies->unified ? limit_v2 : limit_v1)(cgroup, spec, quota_us, err) < 0)
         return dsec_error_code(err);
     return set_number(cgroup, CONTROLLER_PIDS, "work/pids.max", spec->pids, err);
 }

@@ -18,13 +18,16 @@ struct cgroup {
     char id[BACKEND_MAX_ID_LENGTH + 1];
 };
 
-int cgroup_create(const struct cgroup *cgroup, const struct backend_spec *spec,
-                  struct dsec_error *err);
+/* `hierarchies` is the node's at first. For a best-effort sandbox both change it to their `idle`.
+ */
+int cgroup_create(struct cgroup *cgroup, const struct backend_spec *spec, struct dsec_error *err);
+/* For one that another process may have made. */
+void cgroup_locate(struct cgroup *cgroup);
 /* Kills whatever is still in them. Succeeds if they are gone. The id "" is the node's own. */
 int cgroup_remove(const struct cgroup *cgroup, struct dsec_error *err);
 
-/* sweep.c. Likewise for all that hierarchies_open has noted in the folder. */
-int cgroup_remove_all(int folder_fd, struct dsec_error *err);
+/* sweep.c. Likewise for all of the node's. */
+int cgroup_remove_all(const struct config *config, struct dsec_error *err);
 
 /* Init's cgroup as an OCI runtime wants it named. The caller frees it. */
 char *cgroup_runtime_path(const struct cgroup *cgroup);

@@ -11,11 +11,13 @@
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "common/base/text.h"
+#include "common/config/config.h"
 
 #define ROOT "/sys/fs/cgroup"
 #define DELEGATION "+cpu +memory +pids"
 /* In the format of /proc/self/cgroup: the parents of the node's cgroups. */
 #define NOTE "cgroup-parents.v1"
+#define NOTE_FOLDER "%s/containers"
 
 enum { LIST_MAX_BYTES = 65536 };
 
@@ -23,7 +25,6 @@ static const char *const controller_names[CONTROLLER_COUNT] = {"memory", "pids",
                                                                "freezer"};
 
 DEFINE_CLEANUP(FILE *, endmntent)
-DEFINE_CLEANUP(struct hierarchies *, hierarchies_free)
 
 /* `names` is a hierarchy's controllers, and empty for v2. */
 static void add_hierarchy(struct hierarchies *hierarchies, const char *names, const char *path)
@@ -51,7 +52,7 @@ static void add_hierarchy(struct hierarchies *hierarchies, const char *names, co
     }
 }
 
-static struct hierarchies *parse(const struct buffer *parents, const char *name, bool unified)
+static struct hierarchies *parse_one(const struct buffer *parents, const char *name, bool unified)
 {
     struct hierarchies *hierarchies = memory_new(1, sizeof *hierarchies);
     hierarchies->unified = unified;
@@ -67,6 +68,14 @@ static struct hierarchies *parse(const struct buffer *parents, const char *name,
         if (!hierarchies->runtime_path)
             hierarchies->runtime_path = text_copy(unified ? path : name);
     }
+    return hierarchies;
+}
+
+static struct hierarchies *parse(const struct buffer *parents, const char *name, bool unified)
+{
+    SCOPED_MEMORY char *idle_name = text_format("%s-idle", name);
+    struct hierarchies *hierarchies = parse_one(parents, name, unified);
+    hierarchies->idle = parse_one(parents, idle_name, unified);
     return hierarchies;
 }
 
@@ -100,7 +109,7 @@ static int choose_unified_parent(const char *wanted, struct buffer *parents, str
     return 0;
 }
 
-static int make_folders(const struct hierarchies *hierarchies, struct dsec_error *err)
+static int make_one(const struct hierarchies *hierarchies, struct dsec_error *err)
 {
     for (int i = 0; i < CONTROLLER_COUNT; i++) {
         if (!hierarchies->folders[i])
@@ -113,9 +122,32 @@ static int make_folders(const struct hierarchies *hierarchies, struct dsec_error
     return hierarchies->unified ? file_set(AT_FDCWD, control, DELEGATION, err) : 0;
 }
 
-int hierarchies_open(int folder_fd, const char *parent, bool create, struct hierarchies **ret,
+int hierarchies_lend_cpu(const struct hierarchies *hierarchies, bool lent, struct dsec_error *err)
+{
+    SCOPED_FD fd = open(hierarchies->idle->folders[CONTROLLER_CPU], O_PATH | O_CLOEXEC);
+    if (file_set(fd, "cpu.idle", lent ? "0" : "1", err) < 0)
+        return dsec_wrap(err, "set the priority of best-effort sandboxes");
+    if (!lent)
+        return 0;
+    return hierarchies->unified ? file_set(fd, "cpu.weight", "10", err)
+                                : file_set(fd, "cpu.shares", "102", err);
+}
+
+static int make_folders(const struct hierarchies *hierarchies, struct dsec_error *err)
+{
+    if (make_one(hierarchies, err) < 0 || make_one(hierarchies->idle, err) < 0)
+        return dsec_error_code(err);
+    return hierarchies_lend_cpu(hierarchies, false, err);
+}
+
+int hierarchies_open(const struct config *config, bool create, struct hierarchies **ret,
                      struct dsec_error *err)
 {
+    const char *parent = config_text(config, "container.cgroup");
+    SCOPED_MEMORY char *path = text_format(NOTE_FOLDER, config_text(config, "node.state"));
+    SCOPED_FD folder_fd = open(path, O_PATH | O_CLOEXEC);
+    if (folder_fd < 0)
+        return dsec_fail(err, DSEC_OS, errno, "open %s", path);
     struct statfs root;
     struct stat folder;
     if (statfs(ROOT, &root) < 0 || fstat(folder_fd, &folder) < 0)
@@ -154,6 +186,7 @@ void hierarchies_free(struct hierarchies *hierarchies)
         return;
     for (size_t i = 0; i < hierarchies->count; i++)
         free(hierarchies->all[i].folder);
+    hierarchies_free(hierarchies->idle);
     free(hierarchies->runtime_path);
     free(hierarchies);
 }

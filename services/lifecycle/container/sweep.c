@@ -1,9 +1,7 @@
-/* Removes all the cgroups of a backend. */
+/* Removes all the cgroups of a node. */
 #include "common/base/cleanup.h"
 #include "common/base/text.h"
 #include "services/lifecycle/container/cgroup.h"
-
-DEFINE_CLEANUP(struct hierarchies *, hierarchies_free)
 
 struct sweep {
     const struct hierarchies *hierarchies;
@@ -23,11 +21,8 @@ static void sweep_one(void *context, const char *id)
         sweep->status = cgroup_remove(&cgroup, sweep->err);
 }
 
-int cgroup_remove_all(int folder_fd, struct dsec_error *err)
+static int sweep_all(const struct hierarchies *hierarchies, struct dsec_error *err)
 {
-    SCOPED(hierarchies_free) struct hierarchies *hierarchies = NULL;
-    if (hierarchies_open(folder_fd, "", false, &hierarchies, err) < 0)
-        return dsec_error_code(err);
     struct sweep sweep = {.hierarchies = hierarchies, .err = err};
     const char *freezer = hierarchies->folders[CONTROLLER_FREEZER];
     if (!freezer)
@@ -40,4 +35,12 @@ int cgroup_remove_all(int folder_fd, struct dsec_error *err)
             return dsec_error_code(err);
     sweep_one(&sweep, "");
     return sweep.status;
+}
+
+int cgroup_remove_all(const struct config *config, struct dsec_error *err)
+{
+    SCOPED(hierarchies_free) struct hierarchies *hierarchies = NULL;
+    if (hierarchies_open(config, false, &hierarchies, err) < 0)
+        return dsec_error_code(err);
+    return sweep_all(hierarchies, err) ?: sweep_all(hierarchies->idle, err);
 }

@@ -62,9 +62,7 @@ static int open_hierarchies(struct backend *backend, struct dsec_error *err)
 {
     if (file_make_folders(AT_FDCWD, backend->boxes_folder, 0700, err) < 0)
         return dsec_error_code(err);
-    SCOPED_FD folder_fd = open(backend->folder, O_PATH | O_CLOEXEC);
-    return hierarchies_open(folder_fd, config_text(backend->config, "container.cgroup"), true,
-                            &backend->hierarchies, err);
+    return hierarchies_open(backend->config, false, &backend->hierarchies, err);
 }
 
 int vm_find_cgroups(struct backend_box *box, struct dsec_error *err)
@@ -72,8 +70,11 @@ int vm_find_cgroups(struct backend_box *box, struct dsec_error *err)
     struct backend *backend = box->backend;
     (void)pthread_mutex_lock(&backend->lock);
     int status = backend->hierarchies ? 0 : open_hierarchies(backend, err);
-    box->cgroup.hierarchies = backend->hierarchies;
     (void)pthread_mutex_unlock(&backend->lock);
+    if (status == 0 && !box->cgroup.hierarchies) {
+        box->cgroup.hierarchies = backend->hierarchies;
+        cgroup_locate(&box->cgroup);
+    }
     return status;
 }
 
@@ -96,8 +97,8 @@ int vm_teardown(const struct vm_kind *kind, const struct config *config, struct 
     SCOPED_FD folder_fd = open(folder, O_PATH | O_CLOEXEC);
     if (folder_fd < 0)
         return errno == ENOENT ? 0 : dsec_fail(err, DSEC_OS, errno, "open %s", folder);
-    if (cgroup_remove_all(folder_fd, err) < 0 ||
-        backend_list_folders(boxes, release_network, boxes, err) < 0)
+    /* The machines have ended with the node's cgroups, in the containers' teardown. */
+    if (backend_list_folders(boxes, release_network, boxes, err) < 0)
         return dsec_error_code(err);
     return file_remove_tree(folder_fd, BOXES, err);
 }

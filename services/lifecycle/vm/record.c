@@ -92,6 +92,7 @@ int vm_record_read(struct backend_box *box, int folder_fd, struct dsec_error *er
                                       .disk_mb = number_in(record, "disk_mb"),
                                       .pids = number_in(record, "pids"),
                                       .best_effort = box->spec.best_effort,
+                                      .latency = box->spec.latency,
                                       .disk = read_disk(json_object_get(record, "disk")),
                                       .protect = protected_paths,
                                       .protect_count = json_array_size(protect)};

@@ -40,10 +40,12 @@ class Remains:
         # Not the whole path: a bind mount shows only the part within its file system.
         self.mark = f"/{stack.home.name}/"
         self.folders = sorted(stack.home.glob("nodes/*/containers"))
-        self.folders += sorted(stack.home.glob("nodes/*/*vms"))
         self.cgroup_names = [
-            f"dsec-{status.st_dev:x}-{status.st_ino:x}" for status in map(os.stat, self.folders)
+            f"dsec-{status.st_dev:x}-{status.st_ino:x}{kind}"
+            for status in map(os.stat, self.folders)
+            for kind in ("", "-idle")
         ]
+        self.folders += sorted(stack.home.glob("nodes/*/*vms"))
 
     def _processes(self):
         """Those that name the stack's folder, see a mount of it, or are in a node's cgroup."""
