@@ -11,7 +11,7 @@
 #include "common/follower/snapshot.h"
 #include "common/service/workers.h"
 
-/* A Postgres that hangs delays a partition by this much. */
+/* Snapshots are given up when none has progressed for this long. */
 enum { SNAPSHOT_WAIT_S = 5, LOADERS_MAX = 4 };
 
 /* Outlives its partition's ownership if the snapshot is still being loaded. */
@@ -28,6 +28,7 @@ struct owned {
     int32_t partition;
     struct load *load;
     struct event *impatience;
+    uint64_t pieces_seen;
     struct model *model;
     char mark[DIGEST_TEXT_BYTES]; /* Empty once the model is known to be of this log. */
     bool ready;
@@ -42,6 +43,7 @@ struct follower {
         uint64_t partitions_ready, snapshots_used, snapshots_refused, events_read, events_skipped;
     } counters;
     struct workers *loaders;
+    _Atomic uint64_t pieces_loaded;
     struct bus_reader *reader;
     struct bus_group *group;
     struct owned *partitions[BUS_PARTITIONS_MAX];
@@ -122,7 +124,8 @@ static int load_snapshot(void *context, struct dsec_error *err)
     if (postgres_connect(load->follower->postgres_url, bus_prefix(load->follower->bus), &database,
                          err) < 0)
         return dsec_error_code(err);
-    return snapshot_load(database, load->partition, &load->model, load->mark, err);
+    return snapshot_load(database, load->partition, &load->follower->pieces_loaded, &load->model,
+                         load->mark, err);
 }
 
 static void on_loaded(void *context, const struct dsec_error *error)
@@ -139,9 +142,19 @@ static void on_loaded(void *context, const struct dsec_error *error)
     start_reading(load->owned, load->model, load->mark);
 }
 
+static void be_patient(struct owned *owned)
+{
+    owned->pieces_seen = owned->follower->pieces_loaded;
+    (void)event_add(owned->impatience, &(struct timeval){.tv_sec = SNAPSHOT_WAIT_S});
+}
+
 static void on_impatience(UNUSED int fd, UNUSED short what, void *context)
 {
     struct owned *owned = context;
+    if (owned->pieces_seen != owned->follower->pieces_loaded) {
+        be_patient(owned);
+        return;
+    }
     log_warning("partition %d starts from the log alone: Postgres does not answer",
                 owned->partition);
     start_reading(owned, NULL, "");
@@ -163,7 +176,7 @@ static void on_assigned(void *context, int32_t partition)
     }
     owned->load = memory_new(1, sizeof *owned->load);
     *owned->load = (struct load){.follower = follower, .owned = owned, .partition = partition};
-    (void)event_add(owned->impatience, &(struct timeval){.tv_sec = SNAPSHOT_WAIT_S});
+    be_patient(owned);
     workers_run(follower->loaders, load_snapshot, on_loaded, owned->load);
 }
 

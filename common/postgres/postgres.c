@@ -5,12 +5,16 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "common/base/memory.h"
 #include "common/base/text.h"
 
 #define STATE_UNDEFINED_TABLE "42P01"
+#define STATE_UNIQUE_VIOLATION "23505"
 #define STATE_CLASS_BAD_DATA "22"
+
+enum { COPY_MESSAGE_BYTES = 128 * 1024 };
 
 int postgres_add_text(struct postgres_values *values, const char *text)
 {
@@ -51,6 +55,8 @@ static int check(const PGconn *database, const PGresult *result, struct dsec_err
     const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
     if (text_equal(state, STATE_UNDEFINED_TABLE))
         return fail(database, DSEC_NOT_FOUND, err);
+    if (text_equal(state, STATE_UNIQUE_VIOLATION))
+        return fail(database, DSEC_CONFLICT, err);
     return fail(database,
                 state && text_after(state, STATE_CLASS_BAD_DATA) ? DSEC_INVALID : DSEC_UNAVAILABLE,
                 err);
@@ -107,6 +113,41 @@ int postgres_query(PGconn *database, const char *statement, const struct postgre
     if (ret_result)
         *ret_result = pointer_move(&result);
     return 0;
+}
+
+int postgres_each_row(PGconn *database, const char *statement, const struct postgres_values *values,
+                      int (*take)(void *context, const PGresult *row, struct dsec_error *err),
+                      void *context, struct dsec_error *err)
+{
+    if (!PQsendQueryParams(database, statement, values->count, NULL, values->data, values->sizes,
+                           values->formats, 1))
+        return fail(database, DSEC_UNAVAILABLE, err);
+    (void)PQsetSingleRowMode(database);
+    int status = 0;
+    for (PGresult *result = NULL; (result = PQgetResult(database)); PQclear(result))
+        if (status == 0)
+            status = PQresultStatus(result) == PGRES_SINGLE_TUPLE ? take(context, result, err)
+                                                                  : check(database, result, err);
+    return status;
+}
+
+int postgres_copy(PGconn *database, const char *statement, const void *data, size_t size,
+                  struct dsec_error *err)
+{
+    SCOPED(PQclear) PGresult *begun = PQexec(database, statement);
+    if (PQresultStatus(begun) != PGRES_COPY_IN)
+        return check(database, begun, err);
+    for (size_t at = 0; at < size; at += COPY_MESSAGE_BYTES)
+        if (PQputCopyData(database, (const char *)data + at,
+                          (int)MIN(size - at, COPY_MESSAGE_BYTES)) < 0)
+            return fail(database, DSEC_UNAVAILABLE, err);
+    if (PQputCopyEnd(database, NULL) < 0)
+        return fail(database, DSEC_UNAVAILABLE, err);
+    int status = 0;
+    for (PGresult *result = NULL; (result = PQgetResult(database)); PQclear(result))
+        if (status == 0)
+            status = check(database, result, err);
+    return status;
 }
 
 int postgres_script(PGconn *database, struct dsec_error *err, const char *format, ...)

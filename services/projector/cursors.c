@@ -36,3 +36,21 @@ uint64_t cursors_lag(const struct cursors *cursors, const struct cursors *ends)
     }
     return lag;
 }
+
+int cursors_hurry(PGconn *database, const char *schema, struct dsec_error *err)
+{
+    return postgres_script(database, err, "NOTIFY \"%s\"", schema);
+}
+
+int cursors_listen(PGconn *database, const char *schema, struct dsec_error *err)
+{
+    return postgres_script(database, err, "LISTEN \"%s\"", schema);
+}
+
+bool cursors_are_awaited(PGconn *database)
+{
+    bool awaited = false;
+    for (PGnotify *request = NULL; (request = PQnotifies(database)); PQfreemem(request))
+        awaited = true;
+    return awaited;
+}

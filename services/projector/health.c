@@ -52,6 +52,8 @@ static int probe_views(void *context, struct dsec_error *err)
             health->probed_lag = lag;
         if (lag == 0)
             return 0;
+        if (is_first && cursors_hurry(database, health->site->bus.prefix, err) < 0)
+            return dsec_error_code(err);
         if (clock_now_ms() >= deadline_ms)
             return dsec_fail(err, DSEC_UNAVAILABLE, 0,
                              "the views are %" PRIu64 " records behind the log", lag);

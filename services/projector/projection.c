@@ -1,6 +1,7 @@
 #include "services/projector/projection.h"
 
 #include <event2/event.h>
+#include <sys/param.h>
 
 #include "common/base/clock.h"
 #include "common/base/log.h"
@@ -9,17 +10,18 @@
 #include "common/bus/topics.h"
 #include "common/follower/mark.h"
 #include "common/follower/snapshot.h"
+#include "common/model/snapshot.h"
+#include "services/projector/cursors.h"
+#include "services/projector/pace.h"
 #include "services/projector/rows.h"
 #include "services/projector/schema.h"
+#include "services/projector/writing.h"
 
 enum {
-    COMMIT_INTERVAL_MS = 50,
-    IDLE_CHECK_MS = 1000, /* Finds tables that were dropped while nothing is written. */
-    BATCH_ROWS_MAX = 4096,
-    BATCH_BYTES_MAX = 8 * 1024 * 1024,
-    /* A snapshot costs time by its size, so a larger one is taken less often. */
-    SNAPSHOT_INTERVAL_MS = 2000,
-    SNAPSHOT_BYTES_PER_MS = 1000,
+    BATCH_ROWS_MAX = 16384,
+    BATCH_BYTES_MAX = 16 * 1024 * 1024,
+    COMMIT_SNAPSHOT_WEIGHT = 65536, /* Further snapshots wait for the next commit. */
+    STOP_CHECK_MS = 250,
     KAFKA_TIMEOUT_MS = 5000,
     RETRY_MS = 250,
     REBUILD_RETRY_MS = 10000,
@@ -31,10 +33,12 @@ struct cursor {
     int64_t next_offset;      /* The rows reflect all below this, with the batch, */
     int64_t committed_offset; /* and without it. */
     char mark[DIGEST_TEXT_BYTES];
+    struct buffer unmarked; /* The last record, while `mark` is still of an earlier one, */
+    int64_t unmarked_ms;    /* and its time. */
     bool caught_up;
     struct model *model; /* For `events`. It is behind next_offset only at start-up. */
     int64_t snapshot_offset;
-    int64_t snapshot_due_ms;
+    int64_t snapshot_ms;
 };
 
 struct projection {
@@ -50,7 +54,7 @@ struct projection {
     struct catalog *catalog;
     bool catalog_changed;
     struct batch batch;
-    size_t batch_bytes;
+    struct commit_pace pace;
     int64_t committed_ms;
     bool of_another_log;
 
@@ -64,8 +68,10 @@ static void projection_close(struct projection *projection)
     bus_free(projection->bus);
     if (projection->loop)
         event_base_free(projection->loop);
-    for (size_t i = 0; i < projection->cursor_count; i++)
+    for (size_t i = 0; i < projection->cursor_count; i++) {
         model_free(projection->cursors[i].model);
+        buffer_clear(&projection->cursors[i].unmarked);
+    }
     free(projection->cursors);
     catalog_free(projection->catalog);
     batch_clear(&projection->batch);
@@ -112,12 +118,6 @@ static bool project(struct projection *projection, const struct cursor *cursor,
                                  record->offset, &projection->catalog_changed);
 }
 
-static bool is_batch_full(const struct projection *projection)
-{
-    return projection->batch.row_count >= BATCH_ROWS_MAX ||
-           projection->batch_bytes >= BATCH_BYTES_MAX;
-}
-
 static void on_record(void *context, const struct bus_record *record)
 {
     struct projection *projection = context;
@@ -131,10 +131,14 @@ static void on_record(void *context, const struct bus_record *record)
     projection->unreported.skipped += !project(projection, cursor, record);
     projection->unreported.records++;
     projection->records++;
-    projection->batch_bytes += record->size;
     cursor->next_offset = record->offset + 1;
-    mark_of(record, cursor->mark);
-    if (is_batch_full(projection))
+    cursor->unmarked.size = 0;
+    buffer_append(&cursor->unmarked, record->data, record->size);
+    cursor->unmarked_ms = record->time_ms;
+    projection->pace.has_news = true;
+    projection->pace.is_full = projection->batch.row_count >= BATCH_ROWS_MAX ||
+                               batch_bytes(&projection->batch) >= BATCH_BYTES_MAX;
+    if (projection->pace.is_full)
         bus_reader_pause(projection->reader);
 }
 
@@ -145,74 +149,83 @@ static void on_caught_up(void *context, const char *topic, int32_t partition, in
     projection->of_another_log |= next_offset < cursor->next_offset;
     cursor->next_offset = next_offset; /* It is ahead where retention has emptied the partition. */
     cursor->caught_up = true;
+    projection->pace.has_news |= next_offset != cursor->committed_offset;
     projection->caught_up_count++;
 }
 
-static int store_snapshot(struct projection *projection, struct cursor *cursor, bool is_last,
-                          struct dsec_error *err)
+static bool is_snapshot_due(const struct cursor *cursor, bool is_last)
 {
-    if (!cursor->model || cursor->model->next_offset != cursor->next_offset ||
-        cursor->snapshot_offset == cursor->next_offset ||
-        (!is_last && clock_now_ms() < cursor->snapshot_due_ms))
-        return 0;
-    size_t size = 0;
-    if (snapshot_store(projection->schema.database, cursor->model, cursor->mark, &size, err) < 0)
-        return dsec_error_code(err);
-    cursor->snapshot_offset = cursor->next_offset;
-    cursor->snapshot_due_ms =
-        clock_now_ms() + SNAPSHOT_INTERVAL_MS + (int64_t)(size / SNAPSHOT_BYTES_PER_MS);
+    if (!cursor->model || cursor->model->next_offset != cursor->next_offset)
+        return false;
+    const struct snapshot_pace pace = {
+        .weight = model_weight(cursor->model),
+        .tail = cursor->next_offset - cursor->snapshot_offset,
+        .age_ms = clock_now_ms() - cursor->snapshot_ms,
+        .is_quiet = cursor->next_offset == cursor->committed_offset,
+    };
+    return is_last ? pace.tail > 0 : pace_is_snapshot_due(&pace);
+}
+
+static int store_snapshots(struct projection *projection, bool is_last, struct dsec_error *err)
+{
+    size_t weight = 0;
+    for (size_t i = 0; i < projection->cursor_count; i++) {
+        struct cursor *cursor = &projection->cursors[i];
+        if ((!is_last && weight >= COMMIT_SNAPSHOT_WEIGHT) || !is_snapshot_due(cursor, is_last))
+            continue;
+        if (snapshot_store(projection->schema.database, cursor->model, cursor->mark, err) < 0)
+            return dsec_error_code(err);
+        weight += model_weight(cursor->model);
+        cursor->snapshot_offset = cursor->next_offset;
+        cursor->snapshot_ms = clock_now_ms();
+    }
     return 0;
+}
+
+static void add_cursor_row(struct batch *batch, struct cursor *cursor)
+{
+    if (cursor->unmarked.data)
+        mark_of(&(struct bus_record){.time_ms = cursor->unmarked_ms,
+                                     .data = cursor->unmarked.data,
+                                     .size = cursor->unmarked.size},
+                cursor->mark);
+    buffer_clear(&cursor->unmarked);
+    struct row *row = batch_row(batch, TABLE_CURSORS, "%s %d", cursor->topic, cursor->partition);
+    row_name(row, "topic", cursor->topic);
+    row_number(row, "partition", cursor->partition);
+    row_number(row, "next_offset", cursor->next_offset);
+    row_name(row, "mark", cursor->mark);
 }
 
 static int commit(struct projection *projection, bool is_last, struct dsec_error *err)
 {
     struct batch *batch = &projection->batch;
-    if (schema_begin(&projection->schema, err) < 0)
-        return dsec_error_code(err);
+    int64_t began_ms = clock_now_ms();
     if (projection->catalog_changed) {
         rows_of_images(batch, projection->catalog);
         rows_of_projects(batch, projection->catalog);
     }
-    for (size_t i = 0; i < projection->cursor_count; i++) {
-        struct cursor *cursor = &projection->cursors[i];
-        if (store_snapshot(projection, cursor, is_last, err) < 0)
-            return dsec_error_code(err);
-        if (cursor->next_offset == cursor->committed_offset)
-            continue;
-        json_t *row = batch_row(batch, TABLE_CURSORS, "%zu", i);
-        row_name(row, "topic", cursor->topic);
-        row_number(row, "partition", cursor->partition);
-        row_number(row, "next_offset", cursor->next_offset);
-        row_name(row, "mark", cursor->mark);
-        cursor->committed_offset = cursor->next_offset;
-    }
-    if (schema_write(&projection->schema, batch, err) < 0 ||
+    for (size_t i = 0; i < projection->cursor_count; i++)
+        if (projection->cursors[i].next_offset != projection->cursors[i].committed_offset)
+            add_cursor_row(batch, &projection->cursors[i]);
+    if (schema_begin(&projection->schema, err) < 0 ||
+        batch_write(projection->schema.database, batch, err) < 0 ||
+        store_snapshots(projection, is_last, err) < 0 ||
         schema_commit(&projection->schema, err) < 0)
         return dsec_error_code(err);
 
+    for (size_t i = 0; i < projection->cursor_count; i++)
+        projection->cursors[i].committed_offset = projection->cursors[i].next_offset;
     batch_clear(batch);
-    projection->batch_bytes = 0;
     projection->catalog_changed = false;
     projection->committed_ms = clock_now_ms();
+    projection->pace = (struct commit_pace){.last_took_ms = projection->committed_ms - began_ms};
     bus_reader_resume(projection->reader);
     projection->unreported.commits++;
     if (!projection->is_rebuild)
         projection->site->report(projection->site->context, &projection->unreported);
     projection->unreported = (struct projection_counters){0};
     return 0;
-}
-
-static bool is_commit_due(const struct projection *projection)
-{
-    int64_t waited_ms = clock_now_ms() - projection->committed_ms;
-    if (is_batch_full(projection) || waited_ms >= IDLE_CHECK_MS)
-        return true;
-    if (projection->is_rebuild || waited_ms < COMMIT_INTERVAL_MS)
-        return false;
-    for (size_t i = 0; i < projection->cursor_count; i++)
-        if (projection->cursors[i].next_offset != projection->cursors[i].committed_offset)
-            return true;
-    return false;
 }
 
 static int load_cursors(struct projection *projection, uint32_t partitions, struct dsec_error *err)
@@ -245,8 +258,8 @@ static int load_cursors(struct projection *projection, uint32_t partitions, stru
 static int load_model(struct projection *projection, struct cursor *cursor, struct dsec_error *err)
 {
     char mark[DIGEST_TEXT_BYTES];
-    int result =
-        snapshot_load(projection->schema.database, cursor->partition, &cursor->model, mark, err);
+    int result = snapshot_load(projection->schema.database, cursor->partition, NULL, &cursor->model,
+                               mark, err);
     if (result == DSEC_UNAVAILABLE)
         return result;
     if (result == DSEC_INVALID)
@@ -292,22 +305,41 @@ static int start(struct projection *projection, struct dsec_error *err)
     return 0;
 }
 
-static void on_tick(UNUSED int fd, UNUSED short what, UNUSED void *context)
+static void on_timeout(UNUSED int fd, UNUSED short what, UNUSED void *context)
 {
 }
 
+static void on_database(UNUSED int fd, UNUSED short what, void *database)
+{
+    (void)PQconsumeInput(database);
+}
+
 DEFINE_CLEANUP(struct event *, event_free)
+
+static int64_t until_commit_ms(struct projection *projection)
+{
+    projection->pace.is_awaited |= cursors_are_awaited(projection->schema.database);
+    if (PQstatus(projection->schema.database) != CONNECTION_OK)
+        return 0; /* The commit tells what is wrong. */
+    return projection->committed_ms + pace_commit_after_ms(&projection->pace) - clock_now_ms();
+}
 
 /* Until the site stops, other tables were swapped in, or a rebuild has caught up. DSEC_NOT_FOUND
  * asks for a rebuild. */
 static int run(struct projection *projection, unsigned swaps, struct dsec_error *err)
 {
     struct projection_site *site = projection->site;
+    PGconn *database = projection->schema.database;
+    SCOPED(event_free) struct event *timer = evtimer_new(projection->loop, on_timeout, NULL);
     SCOPED(event_free)
-    struct event *tick = event_new(projection->loop, -1, EV_PERSIST, on_tick, NULL);
-    if (!tick || event_add(tick, &(struct timeval){.tv_usec = COMMIT_INTERVAL_MS * 1000 / 2}) < 0)
-        return dsec_fail(err, DSEC_OS, errno, "make a timer");
+    struct event *requests = event_new(projection->loop, PQsocket(database), EV_READ | EV_PERSIST,
+                                       on_database, database);
+    if (!timer || !requests || event_add(requests, NULL) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "watch Postgres");
     while (projection->is_rebuild || site->swaps == swaps) {
+        int64_t wait_ms = until_commit_ms(projection);
+        (void)evtimer_add(timer,
+                          &(struct timeval){.tv_usec = MIN(MAX(wait_ms, 0), STOP_CHECK_MS) * 1000});
         if (event_base_loop(projection->loop, EVLOOP_ONCE) < 0)
             return dsec_fail(err, DSEC_OS, errno, "run the event loop");
         if (projection->of_another_log)
@@ -317,7 +349,7 @@ static int run(struct projection *projection, unsigned swaps, struct dsec_error 
             site->unsound = false;
         if (site->stopping || (projection->is_rebuild && caught_up))
             return commit(projection, true, err);
-        if (is_commit_due(projection) && commit(projection, false, err) < 0)
+        if (until_commit_ms(projection) <= 0 && commit(projection, false, err) < 0)
             return dsec_error_code(err);
     }
     return 0;
@@ -349,7 +381,9 @@ static int follow_once(struct projection_site *site, struct dsec_error *err)
     SCOPED_PROJECTION projection = {.site = site};
     unsigned swaps = site->swaps;
     if (schema_open(&projection.schema, site->postgres_url, site->bus.prefix, err) < 0 ||
-        schema_migrate(&projection.schema, false, err) < 0 || start(&projection, err) < 0)
+        schema_migrate(&projection.schema, false, err) < 0 ||
+        cursors_listen(projection.schema.database, site->bus.prefix, err) < 0 ||
+        start(&projection, err) < 0)
         return dsec_error_code(err);
     int result = run(&projection, swaps, err);
     /* A value that Postgres refuses is no bad setting: go on serving what there is. */

@@ -42,6 +42,20 @@ static int page_rows(const PGresult *result, int limit)
     return count;
 }
 
+/* Postgres takes a job's name, id and project for independent, and so expects few rows. It would
+ * sort the whole job for each page. */
+static int run_in_order(const struct selection *selection, PGconn *database, PGresult **ret_result,
+                        struct dsec_error *err)
+{
+    if (postgres_script(database, err,
+                        "BEGIN READ ONLY; SET LOCAL enable_sort = off; "
+                        "SET LOCAL max_parallel_workers_per_gather = 0") < 0)
+        return dsec_error_code(err);
+    int status = selection_run(selection, database, ret_result, err);
+    (void)postgres_script(database, &(struct dsec_error){0}, "ROLLBACK");
+    return status;
+}
+
 int query_list(const struct question *question, void **ret_reply, struct dsec_error *err)
 {
     const Dsec__V1__ViewRequest *request = (const void *)question->request;
@@ -56,15 +70,18 @@ int query_list(const struct question *question, void **ret_reply, struct dsec_er
                       : view->listed);
     if (query_add_filter(&selection, question, view->name, request->filter, err) < 0)
         return dsec_error_code(err);
+    const char *order = view_order(view, request->filter);
+    bool in_order = view_is_read_in_order(view, request->filter);
+    if (in_order && order == view->order_in_job)
+        buffer_format(&selection.statement, " AND %s IS NOT NULL", order);
     /* The name of a page is the last row of the one before. */
     if (*request->page)
         buffer_format(&selection.statement,
-                      " AND (%s) > (SELECT %s FROM json_populate_record(NULL::%s, $%d))",
-                      view->order, view->order, view->name,
-                      postgres_add_text(&selection.values, request->page));
-    buffer_format(&selection.statement, " ORDER BY %s LIMIT %d) listing", view->order, limit + 1);
+                      " AND (%s) > (SELECT %s FROM json_populate_record(NULL::%s, $%d))", order,
+                      order, view->name, postgres_add_text(&selection.values, request->page));
+    buffer_format(&selection.statement, " ORDER BY %s LIMIT %d) listing", order, limit + 1);
     SCOPED(PQclear) PGresult *result = NULL;
-    if (selection_run(&selection, question->database, &result, err) < 0)
+    if ((in_order ? run_in_order : selection_run)(&selection, question->database, &result, err) < 0)
         return dsec_error_code(err);
 
     int count = page_rows(result, limit);
@@ -190,7 +207,9 @@ static int select_steps(const struct question *question, int limit, PGresult **r
     Dsec__V1__ViewFilter filter = DSEC__V1__VIEW_FILTER__INIT;
     filter.project = request->project;
     filter.sandbox_id = request->sandbox_id;
-    json_auto_t *key = row_string(request->key, strlen(request->key), ROW_TEXT_BYTES_MAX);
+    size_t key_size = strnlen(request->key, ROW_TEXT_BYTES_MAX);
+    SCOPED_MEMORY char *key = memory_copy(request->key, key_size);
+    row_mend_text(key, key_size);
     /* Records can be large, so Postgres sends none beyond the one that shows that there are more.
      */
     SCOPED_SELECTION selection = {0};
@@ -199,7 +218,7 @@ static int select_steps(const struct question *question, int limit, PGresult **r
                   "sequence ROWS BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING) AS before");
     if (query_add_filter(&selection, question, "steps", &filter, err) < 0)
         return dsec_error_code(err);
-    selection_add_equal(&selection, "key", json_string_value(key));
+    selection_add_equal(&selection, "key", key);
     int64_t after =
         request->after_sequence > INT64_MAX ? INT64_MAX : (int64_t)request->after_sequence;
     buffer_format(&selection.statement,

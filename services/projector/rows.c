@@ -4,7 +4,7 @@
 
 enum { PREVIEW_BYTES = 1024 };
 
-void row_subject(json_t *row, const Dsec__V1__Subject *subject)
+void row_subject(struct row *row, const Dsec__V1__Subject *subject)
 {
     row_name(row, "project", subject->project);
     row_name(row, "job", subject->job);
@@ -15,15 +15,15 @@ void row_subject(json_t *row, const Dsec__V1__Subject *subject)
     row_name(row, "sandbox_id", subject->sandbox_id);
 }
 
-static void row_preview(json_t *row, const char *column, const Dsec__V1__Blob *output)
+static void row_preview(struct row *row, const char *column, const Dsec__V1__Blob *output)
 {
     if (!output)
-        row_set(row, column, json_string(""));
+        row_string(row, column, "", 0, 0);
     else if (!*output->digest)
-        row_set(row, column, row_string(output->data.data, output->data.len, PREVIEW_BYTES));
+        row_string(row, column, output->data.data, output->data.len, PREVIEW_BYTES);
 }
 
-void row_result(json_t *row, const Dsec__V1__Result *result)
+void row_result(struct row *row, const Dsec__V1__Result *result)
 {
     static const char *const outcomes[] = {
         [DSEC__V1__OUTCOME__OUTCOME_EXITED] = "exited",

@@ -20,5 +20,5 @@ void rows_of_images(struct batch *batch, const struct catalog *catalog);
 void rows_of_projects(struct batch *batch, const struct catalog *catalog); /* And of grants. */
 
 /* Columns that several tables have. */
-void row_subject(json_t *row, const Dsec__V1__Subject *subject);
-void row_result(json_t *row, const Dsec__V1__Result *result);
+void row_subject(struct row *row, const Dsec__V1__Subject *subject);
+void row_result(struct row *row, const Dsec__V1__Result *result);

@@ -15,13 +15,14 @@ struct reading {
     int64_t offset;
 };
 
-static void row_created(json_t *row, const struct reading *reading)
+static void row_created(struct row *row, const struct reading *reading)
 {
+    row->is_new = true;
     row_number(row, "created_offset", reading->offset);
     row_number(row, "created_ms", reading->event->time_ms);
 }
 
-static void row_job(json_t *row, const struct model_job *job)
+static void row_job(struct row *row, const struct model_job *job)
 {
     row_name(row, "project", job->project);
     row_name(row, "job", job->name);
@@ -31,7 +32,7 @@ static void row_job(json_t *row, const struct model_job *job)
 static void job_changed(void *context, const struct model_job *job)
 {
     const struct reading *reading = context;
-    json_t *row = batch_row(reading->batch, TABLE_JOBS, "%s", job->id);
+    struct row *row = batch_row(reading->batch, TABLE_JOBS, "%s", job->id);
     row_name(row, "id", job->id);
     row_name(row, "state", model_job_state_name(job->state));
     row_name(row, "reason", model_reason_name(job->reason));
@@ -54,12 +55,12 @@ static void episode_changed(void *context, const struct model_episode *episode)
 {
     const struct reading *reading = context;
     const Dsec__V1__Event *event = reading->event;
-    json_t *row = batch_row(reading->batch, TABLE_EPISODES, "%s", episode->id);
+    struct row *row = batch_row(reading->batch, TABLE_EPISODES, "%s", episode->id);
     row_name(row, "id", episode->id);
     row_name(row, "state", model_episode_state_name(episode->state));
     row_name(row, "reason", model_reason_name(episode->reason));
     if (episode->reward)
-        row_set(row, "reward", json_real(episode->reward->value));
+        row_real(row, "reward", episode->reward->value);
     if (episode->saved) {
         row_name(row, "saved_digest", episode->saved->digest);
         row_count(row, "saved_bytes", episode->saved->size_bytes);
@@ -73,23 +74,23 @@ static void episode_changed(void *context, const struct model_episode *episode)
     if (event->body_case == DSEC__V1__EVENT__BODY_EPISODE_ENDED &&
         event->episode_ended->info.len > 0) {
         ProtobufCBinaryData info = event->episode_ended->info;
-        row_set(row, "info", row_string(info.data, info.len, ROW_TEXT_BYTES_MAX));
+        row_string(row, "info", info.data, info.len, ROW_TEXT_BYTES_MAX);
     }
     if (episode->state == DSEC__V1__EPISODE_STATE__EPISODE_ENDED)
         row_number(row, "ended_ms", event->time_ms);
 }
 
-static void row_network(json_t *row, const Dsec__V1__NetworkPolicy *network)
+static void row_network(struct row *row, const Dsec__V1__NetworkPolicy *network)
 {
     row_names(row, "network", network ? network->allow : NULL, network ? network->n_allow : 0);
 }
 
-static void row_expiry(json_t *row, const Dsec__V1__Event *event, uint64_t ttl_left_ms)
+static void row_expiry(struct row *row, const Dsec__V1__Event *event, uint64_t ttl_left_ms)
 {
     row_count(row, "expires_ms", (uint64_t)event->time_ms + ttl_left_ms);
 }
 
-static void row_plan(json_t *row, const Dsec__V1__Plan *plan)
+static void row_plan(struct row *row, const Dsec__V1__Plan *plan)
 {
     row_name(row, "image", plan->spec->image);
     row_name(row, "image_digest", plan->n_images > 0 ? plan->images[0]->digest : "");
@@ -109,7 +110,7 @@ static void row_plan(json_t *row, const Dsec__V1__Plan *plan)
     row_message(row, "plan", &plan->base);
 }
 
-static void row_usage(json_t *row, const Dsec__V1__Usage *usage)
+static void row_usage(struct row *row, const Dsec__V1__Usage *usage)
 {
     if (!usage)
         return;
@@ -121,10 +122,10 @@ static void row_usage(json_t *row, const Dsec__V1__Usage *usage)
     row_count(row, "steps", usage->steps);
 }
 
-static json_t *report_row(const struct reading *reading, enum table table,
-                          const struct model_sandbox *sandbox)
+static struct row *report_row(const struct reading *reading, enum table table,
+                              const struct model_sandbox *sandbox)
 {
-    json_t *row = batch_row(reading->batch, table, "%s %" PRId64, sandbox->id, reading->offset);
+    struct row *row = batch_row(reading->batch, table, "%s %" PRId64, sandbox->id, reading->offset);
     if (!row)
         return NULL;
     Dsec__V1__Subject subject = describe_subject((struct model_parts){.sandbox = sandbox});
@@ -134,7 +135,7 @@ static json_t *report_row(const struct reading *reading, enum table table,
     return row;
 }
 
-static void row_violation(json_t *row, const Dsec__V1__Violation *violation)
+static void row_violation(struct row *row, const Dsec__V1__Violation *violation)
 {
     if (!row)
         return;
@@ -145,7 +146,7 @@ static void row_violation(json_t *row, const Dsec__V1__Violation *violation)
 
 static void append_name(json_t *array, const char *name)
 {
-    (void)json_array_append_new(array, row_string(name, strlen(name), ROW_TEXT_BYTES_MAX));
+    list_add(array, name, ROW_TEXT_BYTES_MAX);
 }
 
 /* Lowest first, as the grader stacks them. */
@@ -162,7 +163,7 @@ static json_t *grader_layers(const Dsec__V1__Plan *plan)
     return digests;
 }
 
-static void row_verdict(json_t *row, const Dsec__V1__Verdict *verdict)
+static void row_verdict(struct row *row, const Dsec__V1__Verdict *verdict)
 {
     if (!row)
         return;
@@ -170,39 +171,56 @@ static void row_verdict(json_t *row, const Dsec__V1__Verdict *verdict)
     json_t *files = json_array();
     for (size_t i = 0; i < verdict->n_files; i++)
         append_name(files, verdict->files[i]->path);
-    row_set(row, "files", files);
+    row_list(row, "files", files);
     row_count(row, "violations", verdict->n_violations);
     const Dsec__V1__Plan *plan = verdict->inputs ? verdict->inputs->plan : NULL;
     if (plan && plan->grading) {
         row_name(row, "subject_id", plan->grading->subject_id);
-        row_set(row, "layer_digests", grader_layers(plan));
+        row_list(row, "layer_digests", grader_layers(plan));
     }
     row_message(row, "record", &verdict->base);
 }
 
-static void row_sandbox_state(json_t *row, const struct model_sandbox *sandbox)
+static void row_sandbox_state(struct row *row, const struct model_sandbox *sandbox)
 {
     Dsec__V1__SandboxInfo info = describe_sandbox(sandbox);
     row_name(row, "id", sandbox->id);
     row_name(row, "state", model_sandbox_state_name(sandbox->state));
     /* Empty and not NULL, because a sandbox that a node declines goes back to having none. */
-    row_set(row, "node", row_string(info.node, strlen(info.node), ROW_NAME_BYTES_MAX));
-    row_set(row, "address", row_string(info.address, strlen(info.address), ROW_NAME_BYTES_MAX));
+    row_string(row, "node", info.node, strlen(info.node), ROW_NAME_BYTES_MAX);
+    row_string(row, "address", info.address, strlen(info.address), ROW_NAME_BYTES_MAX);
     row_message(row, "record", &info.base);
     if (!sandbox->ending)
         return;
     row_name(row, "reason", model_reason_name(sandbox->ending->reason));
-    row_set(
-        row, "detail",
-        row_string(sandbox->ending->detail, strlen(sandbox->ending->detail), ROW_TEXT_BYTES_MAX));
+    row_string(row, "detail", sandbox->ending->detail, strlen(sandbox->ending->detail),
+               ROW_TEXT_BYTES_MAX);
     row_flag(row, "agent_caused", sandbox->ending->agent_caused);
+}
+
+/* These change only what a node must do. A preemption does that to every sandbox of its job. */
+static bool changes_no_column(const Dsec__V1__Event *event, const struct model_sandbox *sandbox)
+{
+    switch (event->body_case) {
+    case DSEC__V1__EVENT__BODY_ATTACHED:
+        return !sandbox->ending;
+    case DSEC__V1__EVENT__BODY_PREEMPTED:
+    case DSEC__V1__EVENT__BODY_PAUSE:
+    case DSEC__V1__EVENT__BODY_RESUME:
+    case DSEC__V1__EVENT__BODY_EXPIRED:
+        return true;
+    default:
+        return false;
+    }
 }
 
 static void sandbox_changed(void *context, const struct model_sandbox *sandbox)
 {
     const struct reading *reading = context;
     const Dsec__V1__Event *event = reading->event;
-    json_t *row = batch_row(reading->batch, TABLE_SANDBOXES, "%s", sandbox->id);
+    if (changes_no_column(event, sandbox))
+        return;
+    struct row *row = batch_row(reading->batch, TABLE_SANDBOXES, "%s", sandbox->id);
     row_sandbox_state(row, sandbox);
     /* The death of one with `ends_episode` condemns the others, whose ends are yet to come. */
     if (!text_equal(event->subject->sandbox_id, sandbox->id))

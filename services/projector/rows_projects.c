@@ -5,7 +5,7 @@
 static void add_project(struct batch *batch, const struct projects *projects,
                         const struct project *project)
 {
-    json_t *row = batch_row(batch, TABLE_PROJECTS, "%s", project->name);
+    struct row *row = batch_row(batch, TABLE_PROJECTS, "%s", project->name);
     char parent[PROJECT_NAME_SIZE];
     text_put(parent, sizeof parent, "%s", project->name);
     row_name(row, "project", project->name);
@@ -14,7 +14,7 @@ static void add_project(struct batch *batch, const struct projects *projects,
     size_t count = 0;
     for (enum quota_kind kind = QUOTA_SANDBOXES; kind < QUOTA_KINDS; kind++) {
         uint64_t limit = projects_limit(projects, project->name, kind);
-        char column[32];
+        char column[ROW_COLUMN_NAME_SIZE];
         text_put(column, sizeof column, "max_%s", quota_kind_name(kind));
         if (limit != QUOTA_UNLIMITED)
             row_count(row, column, limit);
@@ -27,7 +27,7 @@ static void add_project(struct batch *batch, const struct projects *projects,
 
 static void add_grant(struct batch *batch, const struct grant *grant)
 {
-    json_t *row = batch_row(batch, TABLE_GRANTS, "%s", grant->id);
+    struct row *row = batch_row(batch, TABLE_GRANTS, "%s", grant->id);
     row_name(row, "id", grant->id);
     row_name(row, "principal", grant->principal);
     row_name(row, "project", grant->project);
@@ -35,13 +35,13 @@ static void add_grant(struct batch *batch, const struct grant *grant)
     char text[RIGHTS_TEXT_SIZE];
     json_t *rights = json_array();
     for (char *rest = rights_format(grant->rights, ',', text); rest;)
-        (void)json_array_append_new(rights, json_string(strsep(&rest, ",")));
-    row_set(row, "rights", rights);
+        list_add(rights, strsep(&rest, ","), ROW_NAME_BYTES_MAX);
+    row_list(row, "rights", rights);
     row_name(row, "made_by", grant->maker ? grant->maker->id : "");
     json_t *chain = json_array();
     for (const struct grant *link = grant; link; link = link->maker)
-        (void)json_array_append_new(chain, json_string(link->id));
-    row_set(row, "chain", chain);
+        list_add(chain, link->id, ROW_NAME_BYTES_MAX);
+    row_list(row, "chain", chain);
     row_number(row, "created_ms", grant->created_ms);
     row_number(row, "expires_ms", grant->expires_ms);
 }

@@ -13,7 +13,7 @@ bool rows_of_step(struct batch *batch, const void *data, size_t size)
     if (!step || step->version != MODEL_VERSION || !step->subject ||
         !check_is_id(step->subject->sandbox_id) || step->sequence < 1 || step->sequence > INT64_MAX)
         return false;
-    json_t *row =
+    struct row *row =
         batch_row(batch, TABLE_STEPS, "%s %" PRIu64, step->subject->sandbox_id, step->sequence);
     if (!row)
         return true;
@@ -44,7 +44,7 @@ bool rows_of_catalog_event(struct batch *batch, struct catalog *catalog, const v
     if (event->body_case != DSEC__V1__CATALOG_EVENT__BODY_RELEASED ||
         !check_is_id(event->released->job_id))
         return true;
-    json_t *row = batch_row(batch, TABLE_RELEASED_JOBS, "%s", event->released->job_id);
+    struct row *row = batch_row(batch, TABLE_RELEASED_JOBS, "%s", event->released->job_id);
     if (row) {
         row_name(row, "id", event->released->job_id);
         row_number(row, "time_ms", event->time_ms);
@@ -55,7 +55,7 @@ bool rows_of_catalog_event(struct batch *batch, struct catalog *catalog, const v
 static void add_image(void *batch, const struct catalog_entry *entry)
 {
     const Dsec__V1__Image *image = entry->image;
-    json_t *row =
+    struct row *row =
         batch_row(batch, TABLE_IMAGES, "%s %s %u", entry->project, image->name, image->version);
     uint64_t size_bytes = 0;
     for (size_t i = 0; i < image->n_layers; i++)
@@ -92,7 +92,7 @@ bool rows_of_heartbeat(struct batch *batch, const void *data, size_t size)
         return false;
     const Dsec__V1__Resources *capacity = status->capacity ? status->capacity : &nothing;
     const Dsec__V1__Resources *reserved = status->reserved ? status->reserved : &nothing;
-    json_t *row = batch_row(batch, TABLE_NODES, "%s", status->name);
+    struct row *row = batch_row(batch, TABLE_NODES, "%s", status->name);
     row_name(row, "name", status->name);
     row_count(row, "incarnation", status->incarnation);
     row_name(row, "address", status->address);

@@ -43,9 +43,12 @@ int schema_open(struct schema *schema, const char *url, const char *name, struct
         return dsec_error_code(err);
     if (!locked)
         return dsec_fail(err, DSEC_CONFLICT, 0, "another projector is writing the schema %s", name);
-    /* A commit that a crash takes back takes its offsets with it, and is simply done again. */
+    /* A commit that a crash takes back takes its offsets with it, and is simply done again. Where
+     * Postgres has lz4, that compresses long values several times faster than its default. */
     return postgres_script(schema->database, err,
-                           "SET synchronous_commit = off; SET lock_timeout = '60s'");
+                           "SET synchronous_commit = off; SET lock_timeout = '60s'; "
+                           "SELECT set_config(name, 'lz4', false) FROM pg_settings "
+                           "WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)");
 }
 
 void schema_close(struct schema *schema)
@@ -53,8 +56,6 @@ void schema_close(struct schema *schema)
     PQfinish(schema->database);
     free(schema->bare_name);
     free(schema->name);
-    for (size_t i = 0; i < TABLE_COUNT; i++)
-        free(schema->upserts[i]);
     *schema = (struct schema){0};
 }
 
@@ -87,28 +88,6 @@ static int read_identity(struct schema *schema, int64_t *ret_identity, struct ds
 {
     return postgres_query_number(schema->database, "SELECT 'cursors'::regclass::oid::bigint", NULL,
                                  ret_identity, err);
-}
-
-/* The columns come from Postgres, so that the migrations are the only place that lists them. */
-static int prepare_upsert(struct schema *schema, enum table table, struct dsec_error *err)
-{
-    const struct table_kind *kind = &table_kinds[table];
-    struct postgres_values values = {0};
-    postgres_add_text(&values, kind->name);
-    SCOPED(PQclear) PGresult *result = NULL;
-    if (postgres_query(
-            schema->database,
-            "SELECT string_agg(format('%1$I = coalesce(excluded.%1$I, kept.%1$I)', attname), ', ') "
-            "FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT "
-            "attisdropped",
-            &values, &result, err) < 0)
-        return dsec_error_code(err);
-    schema->upserts[table] = text_format(
-        "INSERT INTO %s AS kept SELECT * FROM json_populate_recordset(NULL::%s, $1) ON CONFLICT ON "
-        "CONSTRAINT %s_pkey DO %s%s",
-        kind->name, kind->name, kind->name, kind->first_wins ? "NOTHING" : "UPDATE SET ",
-        kind->first_wins ? "" : PQgetvalue(result, 0, 0));
-    return 0;
 }
 
 int schema_migrate(struct schema *schema, bool is_spare, struct dsec_error *err)
@@ -149,10 +128,6 @@ int schema_migrate(struct schema *schema, bool is_spare, struct dsec_error *err)
         sharing_add_grants(&script, schema->bare_name);
     if (script.size > 0 && postgres_script(database, err, "%s", (const char *)script.data) < 0)
         return dsec_wrap(err, "migrate the schema %s", schema->name);
-
-    for (enum table table = 0; table < TABLE_COUNT; table++)
-        if (prepare_upsert(schema, table, err) < 0)
-            return dsec_error_code(err);
     return read_identity(schema, &schema->identity, err);
 }
 
@@ -166,23 +141,6 @@ int schema_begin(struct schema *schema, struct dsec_error *err)
     return identity == schema->identity
                ? 0
                : dsec_fail(err, DSEC_CONFLICT, 0, "the views were rebuilt");
-}
-
-int schema_write(struct schema *schema, const struct batch *batch, struct dsec_error *err)
-{
-    for (enum table table = 0; table < TABLE_COUNT; table++) {
-        SCOPED_MEMORY char *rows = batch_dump(batch, table);
-        if (!rows)
-            continue;
-        const struct table_kind *kind = &table_kinds[table];
-        struct postgres_values values = {0};
-        postgres_add_text(&values, rows);
-        if ((kind->replaced_whole &&
-             postgres_script(schema->database, err, "DELETE FROM %s", kind->name) < 0) ||
-            postgres_query(schema->database, schema->upserts[table], &values, NULL, err) < 0)
-            return dsec_wrap(err, "write %s", kind->name);
-    }
-    return 0;
 }
 
 int schema_commit(struct schema *schema, struct dsec_error *err)

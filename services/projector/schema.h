@@ -1,4 +1,4 @@
-/* The tables in Postgres: making, migrating, writing and swapping them. All of it blocks. */
+/* The tables in Postgres: making, migrating and swapping them. All of it blocks. */
 #pragma once
 
 #include "common/postgres/postgres.h"
@@ -14,7 +14,6 @@ struct schema {
     char *bare_name;
     char *name;       /* Quoted. */
     int64_t identity; /* Changes when the tables are dropped or swapped. */
-    char *upserts[TABLE_COUNT];
 };
 
 /* DSEC_CONFLICT while another process writes it. Close it even after a failure. */
@@ -29,7 +28,6 @@ int schema_migrate(struct schema *schema, bool is_spare, struct dsec_error *err)
 
 /* Begins a transaction. DSEC_CONFLICT if the tables are not those that were migrated. */
 int schema_begin(struct schema *schema, struct dsec_error *err);
-int schema_write(struct schema *schema, const struct batch *batch, struct dsec_error *err);
 int schema_commit(struct schema *schema, struct dsec_error *err);
 
 /* In one transaction, puts the tables in the place of those of the schema `target`. */

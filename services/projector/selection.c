@@ -12,6 +12,7 @@
     .project = "project", .job = "job", .job_id = "job_id", .episode = "episode",                  \
     .episode_id = "episode_id"
 #define BY_CREATION .order = "created_ms, created_offset, id", .live = "ended_ms IS NULL"
+#define IN_JOB_BY_OFFSET .order_in_job = "created_offset", .has_ordered_indexes = true
 /* For people. The reaper has its own judgement of who is lost. */
 #define NODE_IS_LIVE "seen_ms > extract(epoch FROM now()) * 1000 - 15000"
 #define NODE_STATE "CASE WHEN " NODE_IS_LIVE " THEN 'live' ELSE 'silent' END AS state"
@@ -35,6 +36,7 @@ static const struct view views[] = {
     {.name = "episodes",
      .listed = "*",
      BY_CREATION,
+     IN_JOB_BY_OFFSET,
      .project = "project",
      .job = "job",
      .job_id = "job_id",
@@ -47,13 +49,17 @@ static const struct view views[] = {
                "ended_ms, cpu_us, peak_memory_bytes, disk_bytes, running_ms, paused_ms, steps, "
                "metadata, network, pause_at_ttl, stay_paused, expires_ms",
      BY_CREATION,
+     IN_JOB_BY_OFFSET,
      BY_SUBJECT,
+     .finds_episode_by_id = true,
      .sandbox = "name",
      .sandbox_id = "id"},
     {.name = "steps",
      .listed = SUBJECT ", sequence, key, kind, summary, time_ms, " RESULT ", error",
      .order = "sandbox_id, sequence",
+     .has_ordered_indexes = true,
      BY_SUBJECT,
+     .finds_episode_by_id = true,
      .sandbox = "sandbox",
      .sandbox_id = "sandbox_id"},
     {.name = "verdicts",
@@ -96,6 +102,22 @@ int view_find(const char *name, const struct view **ret_view, struct dsec_error 
                      (const char *)names.data);
 }
 
+static bool names_job(const Dsec__V1__ViewFilter *filter)
+{
+    return filter && (*filter->job || *filter->job_id);
+}
+
+const char *view_order(const struct view *view, const Dsec__V1__ViewFilter *filter)
+{
+    return view->order_in_job && names_job(filter) ? view->order_in_job : view->order;
+}
+
+bool view_is_read_in_order(const struct view *view, const Dsec__V1__ViewFilter *filter)
+{
+    return view->has_ordered_indexes &&
+           !(filter && (*filter->episode || *filter->episode_id || *filter->sandbox_id));
+}
+
 void selection_add_equal(struct selection *selection, const char *column, const char *value)
 {
     if (column && *value)
@@ -128,6 +150,41 @@ static void add_reach(struct selection *selection, enum reach reach, const char 
                       postgres_add_text(&selection->values, claims->grant));
 }
 
+/* Appends an expression for the id of the filter's job. */
+static void add_job_id(struct selection *selection, const Dsec__V1__ViewFilter *filter)
+{
+    if (*filter->job_id) {
+        buffer_format(&selection->statement, "$%d",
+                      postgres_add_text(&selection->values, filter->job_id));
+        return;
+    }
+    int project = postgres_add_text(&selection->values, filter->project);
+    buffer_format(&selection->statement,
+                  "(SELECT id FROM jobs WHERE project = $%d AND name = $%d ORDER BY "
+                  "created_offset DESC LIMIT 1)",
+                  project, postgres_add_text(&selection->values, filter->job));
+}
+
+/* Where there is a narrower index, this keeps Postgres from the job's. It takes a job that its
+ * statistics have not seen for a small one, and would read all of it. */
+static void add_job(struct selection *selection, const struct view *view,
+                    const Dsec__V1__ViewFilter *filter)
+{
+    bool by_episode = view->finds_episode_by_id && *filter->episode;
+    bool by_key = *filter->episode_id || (view->sandbox_id && *filter->sandbox_id);
+    if (by_episode)
+        buffer_format(&selection->statement,
+                      " AND episode_id = ANY (ARRAY(SELECT id FROM episodes WHERE name = $%d AND "
+                      "job_id = ",
+                      postgres_add_text(&selection->values, filter->episode));
+    else
+        buffer_format(&selection->statement, " AND %s%s = ", view->job_id,
+                      by_key && view->has_ordered_indexes ? " || ''" : "");
+    add_job_id(selection, filter);
+    if (by_episode)
+        buffer_format(&selection->statement, "))");
+}
+
 void selection_add_filter(struct selection *selection, const struct view *view,
                           const Dsec__V1__ViewFilter *filter, const struct token_claims *claims)
 {
@@ -137,19 +194,12 @@ void selection_add_filter(struct selection *selection, const struct view *view,
     selection_add_equal(selection, view->project, filter->project);
     selection_add_equal(selection, view->job, claims->job);
     selection_add_equal(selection, view->job, filter->job);
-    selection_add_equal(selection, view->job_id, filter->job_id);
     selection_add_equal(selection, view->episode, filter->episode);
     selection_add_equal(selection, view->episode_id, filter->episode_id);
     selection_add_equal(selection, view->sandbox, filter->sandbox);
     selection_add_equal(selection, view->sandbox_id, filter->sandbox_id);
-    if (view->job_id && *filter->job && !*filter->job_id) {
-        int project = postgres_add_text(&selection->values, filter->project);
-        int job = postgres_add_text(&selection->values, filter->job);
-        buffer_format(&selection->statement,
-                      " AND %s = (SELECT id FROM jobs WHERE project = $%d AND name = $%d ORDER BY "
-                      "created_offset DESC LIMIT 1)",
-                      view->job_id, project, job);
-    }
+    if (view->job_id && names_job(filter))
+        add_job(selection, view, filter);
 }
 
 int selection_run(const struct selection *selection, PGconn *database, PGresult **ret_result,

@@ -22,7 +22,10 @@ struct view {
     const char *for_tenants; /* Those that others than operators get. NULL for the same. */
     const char *from;        /* NULL for the table of this name. */
     enum reach reach;
-    const char *order; /* Unique, and among the listed ones. */
+    const char *order;        /* Unique, and among the listed ones. */
+    const char *order_in_job; /* Likewise, among one job's rows. NULL for the same. */
+    bool has_ordered_indexes; /* For both orders. */
+    bool finds_episode_by_id; /* It has no index of episodes' names. */
     const char *project, *job, *job_id, *episode, *episode_id, *sandbox, *sandbox_id;
     const char *live; /* A condition. */
 };
@@ -34,6 +37,10 @@ struct selection {
 };
 
 int view_find(const char *name, const struct view **ret_view, struct dsec_error *err);
+/* The order of a listing with this filter. */
+const char *view_order(const struct view *view, const Dsec__V1__ViewFilter *filter);
+/* Whether an index in that order is the best way to each page. */
+bool view_is_read_in_order(const struct view *view, const Dsec__V1__ViewFilter *filter);
 
 /* Appends " FROM … WHERE …". */
 void selection_add_filter(struct selection *selection, const struct view *view,

@@ -1,6 +1,7 @@
 #include "services/projector/serving.h"
 
 #include <pthread.h>
+#include <sys/param.h>
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
@@ -25,7 +26,10 @@ enum {
     KAFKA_WAIT_MS = 5000,
     CATCH_UP_WAIT_MS = 20000,
     KAFKA_TRY_MS = 1000,
-    POLL_MS = 5,
+    KAFKA_RETRY_MS = 5,
+    /* Looking often must not slow down a projector that is far behind. */
+    POLLS_PER_DOUBLING = 4,
+    POLL_MAX_MS = 50,
 };
 
 struct serving {
@@ -84,9 +88,10 @@ static int64_t deadline_ms(const struct call *call, int64_t wait_ms)
 
 static bool keep_waiting(const struct call *call)
 {
-    if (call->serving->site->stopping || clock_now_ms() >= deadline_ms(call, CATCH_UP_WAIT_MS))
+    int64_t now_ms = clock_now_ms();
+    if (call->serving->site->stopping || now_ms >= deadline_ms(call, CATCH_UP_WAIT_MS))
         return false;
-    clock_sleep_ms(POLL_MS);
+    clock_sleep_ms(MIN(1 + (now_ms - call->arrived_ms) / POLLS_PER_DOUBLING, POLL_MAX_MS));
     return true;
 }
 
@@ -112,7 +117,7 @@ static bool find_ends(const struct call *call, struct bus_position *ends, size_t
         if (bus_end_offsets(serving->bus, ends, count, KAFKA_TRY_MS, &ignored) == 0)
             return true;
         serving->kafka_failed_ms = clock_now_ms();
-        clock_sleep_ms(POLL_MS);
+        clock_sleep_ms(KAFKA_RETRY_MS);
     }
     return false;
 }
@@ -126,11 +131,19 @@ static int catch_up(struct call *call, struct dsec_error *err)
     call->question.stale = true;
     if (!find_ends(call, ends.positions, ends.count))
         return 0;
+    uint64_t hurried_at = 0;
     do {
         SCOPED_CURSORS now = {0};
         if (read_cursors(call, &now, err) < 0)
             return dsec_error_code(err);
-        call->question.stale = cursors_lag(&now, &ends) > 0;
+        uint64_t lag = cursors_lag(&now, &ends);
+        call->question.stale = lag > 0;
+        /* Again after each commit, which may have come before the records did. */
+        uint64_t position = 1 + cursors_lag(&(struct cursors){0}, &now);
+        if (lag > 0 && position != hurried_at &&
+            cursors_hurry(call->question.database, call->serving->site->bus.prefix, err) < 0)
+            return dsec_error_code(err);
+        hurried_at = position;
     } while (call->question.stale && keep_waiting(call));
     return 0;
 }

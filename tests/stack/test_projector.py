@@ -145,6 +145,40 @@ def test_lost_tables_and_a_damaged_snapshot_lose_nothing(projector):
     assert projector.rows("sandboxes")[0]["state"] == "ended"
 
 
+def test_repeats_in_later_commits_change_no_step_and_lose_no_row(projector):
+    box = sandbox_subject(job_subject("a"), 0)
+    projector.publish(whole_job("a", 1))
+    [first] = projector.rows("steps")
+    # The fold has forgotten the job, so the ids of its rows count as new again.
+    projector.publish([step(box, 1, summary="a repeat"), step(box, 2), *whole_job("a", 2)])
+    steps = projector.rows("steps", job="a", episode="task/0")
+    assert (steps[0], [row["sequence"] for row in steps]) == (first, [1, 2])
+    assert [row["state"] for row in projector.rows("sandboxes")] == ["ended"] * 2
+
+
+def test_a_large_job_has_pages_and_a_snapshot_in_pieces(projector):
+    job = job_subject("large")
+    boxes = [sandbox_subject(job, number) for number in range(2200)]
+    projector.publish([event(job, job_created={}), *(r for box in boxes for r in beginning(box))])
+    ids = [box["sandbox_id"] for box in boxes]
+    assert [row["id"] for row in projector.rows("sandboxes", job="large", limit=1000)] == ids
+    assert projector.stop() == 0
+    assert projector.sql("SELECT count(*) FROM snapshots") == [(3,)]
+
+    projector.start()
+    projector.publish([event(job, job_ended={})])
+    assert [row["reason"] for row in projector.rows("sandboxes")] == ["job_ended"] * len(boxes)
+    wait_until(lambda: projector.counter("records") == 1)
+    assert projector.counter("records_replayed") == 1
+
+    assert projector.stop() == 0
+    projector.sql("DELETE FROM snapshots WHERE piece = 2")
+    projector.start()
+    projector.publish(ending(boxes[-1], 1))
+    assert projector.rows("sandboxes", job="large", episode="task/2199")[0]["state"] == "ended"
+    assert "lacks its last piece" in (projector.home / "logs/projector.log").read_text()
+
+
 def test_views_of_another_log_are_replaced(projector):
     projector.publish(whole_job("old", 2))
     assert len(projector.rows("jobs")) == 1

@@ -220,6 +220,12 @@ int postgres_prepare(const struct stack *stack, const struct member *member, str
     words_add(words, "--dynamic_shared_memory_type=mmap");
     /* A commit that a crash takes back is read from the log again. */
     words_add(words, "--synchronous_commit=off");
+    /* Ids are random, so writes spread over whole indexes. These keep the indexes in memory, and
+     * make checkpoints rare: after each, every page that changes is logged whole. */
+    words_add(words, "--shared_buffers=512MB");
+    words_add(words, "--max_wal_size=4GB");
+    words_add(words, "--checkpoint_timeout=15min");
+    words_add(words, "--wal_init_zero=off");
     return 0;
 }
 

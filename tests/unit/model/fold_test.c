@@ -2,6 +2,7 @@
 #include "common/base/cleanup.h"
 #include "common/base/memory.h"
 #include "common/base/text.h"
+#include "common/model/snapshot.h"
 #include "tests/unit/model/script.h"
 
 #define WAITING SCRIPT_WAITING
@@ -126,13 +127,25 @@ static void assert_same(const struct model *left, const struct model *right)
     assert_memory_equal(left_bytes, right_bytes, left_size);
 }
 
+/* In the smallest pieces that there are, but for the one with the number `lost`. */
+static int reload_without(const struct model *model, uint32_t lost, struct model **ret_copy)
+{
+    struct model_saving saving = {.model = model, .weight_max = 1};
+    SCOPED_LOADING loading = {0};
+    struct dsec_error err;
+    for (size_t size;;) {
+        SCOPED_MEMORY uint8_t *piece = model_save_piece(&saving, &size);
+        if (!piece)
+            return model_load_finish(&loading, ret_copy, &err);
+        if (saving.pieces != lost && model_load_piece(&loading, piece, size, &err) < 0)
+            return err.code;
+    }
+}
+
 static struct model *reload(const struct model *model)
 {
-    size_t size;
-    SCOPED_MEMORY uint8_t *bytes = model_save(model, &size);
     struct model *copy = NULL;
-    struct dsec_error err;
-    assert_int_equal(model_load(bytes, size, &copy, &err), 0);
+    assert_int_equal(reload_without(model, 0, &copy), 0);
     return copy;
 }
 
@@ -177,6 +190,21 @@ static void test_a_newer_snapshot_is_refused_by_name(UNUSED void **state)
     assert_non_null(strstr(err.text, "version 2"));
 }
 
+static void test_a_snapshot_needs_all_its_pieces(UNUSED void **state)
+{
+    struct model *model = model_new(0);
+    assert_true(script_run(model, RUNNING "; attached attempt=1; episode_opened episode=e-2; "
+                                          "create episode=e-2 id=s-2; attached attempt=2; "
+                                          "episode_opened episode=e-3"));
+    struct model *copy = reload(model);
+    assert_same(model, copy);
+    assert_int_equal(HASH_COUNT(copy->jobs->plans), 1);
+    for (uint32_t lost = 1; lost <= 3; lost++)
+        assert_int_equal(reload_without(model, lost, &copy), DSEC_INVALID);
+    model_free(model);
+    model_free(copy);
+}
+
 static void test_memory_follows_live_jobs(UNUSED void **state)
 {
     struct model *model = model_new(0);
@@ -201,10 +229,11 @@ static void test_the_oldest_request_id_is_forgotten(UNUSED void **state)
 
 int main(void)
 {
-    enum { OTHERS = 4 };
+    enum { OTHERS = 5 };
     struct CMUnitTest tests[OTHERS + COUNT_OF(rows)] = {
         cmocka_unit_test(test_garbage_is_counted),
         cmocka_unit_test(test_a_newer_snapshot_is_refused_by_name),
+        cmocka_unit_test(test_a_snapshot_needs_all_its_pieces),
         cmocka_unit_test(test_memory_follows_live_jobs),
         cmocka_unit_test(test_the_oldest_request_id_is_forgotten),
     };

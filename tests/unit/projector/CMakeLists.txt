@@ -1,0 +1,1 @@
+dsec_test(projector SOURCES projector_test.c LINK projector_core)
