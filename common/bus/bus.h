@@ -52,7 +52,8 @@ struct event_base *bus_loop(const struct bus *bus);
 const char *bus_prefix(const struct bus *bus);
 
 /* `error` is NULL once all replicas have the record, which is then at `offset`. Otherwise it is
- * DSEC_DENIED for the brokers' ACLs, or DSEC_UNKNOWN: the record may be in the log or not. */
+ * DSEC_DENIED for the brokers' ACLs, DSEC_UNAVAILABLE if the queue had no room for its batch, or
+ * DSEC_UNKNOWN: the record may be in the log or not. */
 typedef void (*bus_delivered)(void *context, int64_t offset, const struct dsec_error *error);
 
 struct bus_destination {
@@ -61,10 +62,11 @@ struct bus_destination {
     const char *key;   /* May be NULL where the partition is a number. */
 };
 
-/* Appends a record. Those for one partition arrive in order and once, unless one is reported as
- * failed; only in BUS_STEPS can a retry repeat or reorder them. `delivered` may be NULL; it runs
- * once if this returns 0. DSEC_INVALID if the record is too large, DSEC_UNAVAILABLE if the queue is
- * full, DSEC_DENIED if the ACLs are known to forbid it. */
+/* Appends a record: at once, or under load with a batch (see common/bus/pace.h). Those for one
+ * partition arrive in order and once, unless one is reported as failed; only in BUS_STEPS can a
+ * retry repeat or reorder them. `delivered` may be NULL; it runs once if this returns 0.
+ * DSEC_INVALID if the record is too large, DSEC_UNAVAILABLE if the queue is full, DSEC_DENIED if
+ * the ACLs are known to forbid it. */
 int bus_publish(struct bus *bus, const struct bus_destination *destination,
                 const ProtobufCMessage *message, bus_delivered delivered, void *context,
                 struct dsec_error *err);

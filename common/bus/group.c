@@ -75,7 +75,7 @@ static int join(struct bus_group *group, struct dsec_error *err)
         {"group.instance.id", *group->member ? group->member : NULL},
         {"partition.assignment.strategy", "cooperative-sticky"},
         {"session.timeout.ms", session},
-        {"heartbeat.interval.ms", "500"},
+        {"heartbeat.interval.ms", "1000"},
         {"enable.auto.commit", "false"},
         {"enable.sparse.connections", "false"},
         {0},

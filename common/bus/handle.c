@@ -1,5 +1,7 @@
+#include <sched.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <syslog.h>
 
 #include "common/base/cleanup.h"
@@ -23,6 +25,7 @@ static const struct bus_setting shared_settings[] = {
 
 /* In an outage every connection of every client complains, several times a second. */
 enum { COMPLAINT_INTERVAL_MS = 2000 };
+enum { TIMER_SLACK_NS = 2 * 1000 * 1000 };
 
 void bus_complain(struct bus *bus, const char *text)
 {
@@ -37,6 +40,24 @@ static void on_log(const rd_kafka_t *kafka, int level, const char *facility, con
 {
     if (level <= LOG_WARNING && !text_equal(facility, "CONFWARN"))
         bus_complain(rd_kafka_opaque(kafka), text);
+}
+
+/* Runs on each of librdkafka's threads as it starts. */
+static rd_kafka_resp_err_t tune_thread(rd_kafka_t *kafka, UNUSED rd_kafka_thread_type_t type,
+                                       UNUSED const char *name, UNUSED void *context)
+{
+    /* It rounds its sleeps down to milliseconds and spins for the rest, unless they overshoot. */
+    (void)prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+    /* A producer that preempted the loop at its first record would send that one alone. */
+    if (rd_kafka_type(kafka) == RD_KAFKA_PRODUCER && sched_getscheduler(0) == SCHED_OTHER)
+        (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    return RD_KAFKA_RESP_ERR_NO_ERROR;
+}
+
+static rd_kafka_resp_err_t on_new(rd_kafka_t *kafka, UNUSED const rd_kafka_conf_t *conf,
+                                  UNUSED void *context, UNUSED char *problem, UNUSED size_t size)
+{
+    return rd_kafka_interceptor_add_on_thread_start(kafka, "dsec", tune_thread, NULL);
 }
 
 static int set(rd_kafka_conf_t *conf, const char *name, const char *value, struct dsec_error *err)
@@ -121,6 +142,7 @@ int bus_handle_open(struct bus_handle *handle, struct bus *bus, rd_kafka_type_t 
     }
     rd_kafka_conf_set_opaque(conf, bus);
     rd_kafka_conf_set_log_cb(conf, on_log);
+    (void)rd_kafka_conf_interceptor_add_on_new(conf, "dsec", on_new, NULL);
     rd_kafka_conf_set_events(conf, type == RD_KAFKA_PRODUCER ? RD_KAFKA_EVENT_DR
                                                              : RD_KAFKA_EVENT_REBALANCE);
     char problem[256];

@@ -1,4 +1,4 @@
-/* What the producer, readers and groups share. */
+/* What producers, readers and groups share. */
 #pragma once
 
 #include <event2/event.h>
@@ -39,6 +39,16 @@ struct bus_producer {
     struct bus_handle handle; /* Opened on first use, and again after a fatal error. */
     struct bus_topic *topics;
     struct bus_delivery *deliveries;
+    int64_t confirmation_ms; /* How long its latest record took. */
+};
+
+/* The arguments of bus_publish_bytes(). */
+struct bus_letter {
+    struct bus_destination destination;
+    const void *data;
+    size_t size;
+    bus_delivered delivered;
+    void *context;
 };
 
 struct bus {
@@ -47,6 +57,7 @@ struct bus {
     _Atomic int64_t quiet_until_ms;
     struct bus_producer ordered; /* Idempotent: every record arrives once, in order. */
     struct bus_producer bulk;    /* For steps, whose readers need neither. */
+    struct bus_lane *lanes;      /* The batcher's. */
     /* Blocking calls come from other threads while a producer may be replaced, so they have a
      * client of their own, made on first use. */
     pthread_mutex_t admin_lock;
@@ -73,6 +84,21 @@ int bus_topic_open(const struct bus *bus, const struct bus_handle *handle, const
                    rd_kafka_topic_t **ret_topic, struct dsec_error *err);
 /* From any thread. */
 void bus_complain(struct bus *bus, const char *text);
+
+int bus_producer_open(struct bus_producer *producer, struct dsec_error *err);
+/* Calls no callback. */
+void bus_producer_clear(struct bus_producer *producer);
+int bus_producer_send(struct bus_producer *producer, const struct bus_letter *letter,
+                      struct dsec_error *err);
+/* Blocks. Returns whether all was delivered in time. */
+bool bus_producer_flush(struct bus_producer *producer, int64_t deadline_ms);
+
+/* Gives the letter to a producer, now or with a batch. */
+int bus_batcher_add(struct bus *bus, const struct bus_letter *letter, struct dsec_error *err);
+/* Gives them all that it holds. */
+void bus_batcher_flush(struct bus *bus);
+/* Calls no callback. */
+void bus_batcher_clear(struct bus *bus);
 
 /* Makes `admin` if there is none. */
 int bus_admin_open(struct bus *bus, struct dsec_error *err);

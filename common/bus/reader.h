@@ -1,7 +1,8 @@
 /* Reads chosen partitions from chosen offsets, in no group, and commits nothing.
  *
  * A reader has connections and threads of its own, so a replay on one delays no other. A partition
- * that is added to a busy reader waits for the fetch in flight: at most BUS_FETCH_WAIT_MS. */
+ * that is added waits for the fetch in flight, at most BUS_FETCH_WAIT_MS, or for new connections.
+ */
 #pragma once
 
 #include "common/bus/bus.h"
@@ -41,6 +42,10 @@ struct bus_reader_handlers {
 
 int bus_reader_new(struct bus *bus, const struct bus_reader_handlers *handlers, void *context,
                    struct bus_reader **ret_reader, struct dsec_error *err);
+/* For one whom nobody waits for. The brokers send it records once in BUS_FETCH_WAIT_MS, or when
+ * they have a large batch, so it costs a single record's way nothing. */
+int bus_reader_new_unhurried(struct bus *bus, const struct bus_reader_handlers *handlers,
+                             void *context, struct bus_reader **ret_reader, struct dsec_error *err);
 /* Waits some milliseconds for its threads. Accepts NULL. */
 void bus_reader_free(struct bus_reader *reader);
 

@@ -1,0 +1,1 @@
+dsec_test(bus_pace SOURCES pace_test.c LINK dsec_bus)
