@@ -3,6 +3,7 @@
 #include <libpq-fe.h>
 #include <pwd.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "common/base/file.h"
@@ -14,6 +15,7 @@
 #include "sdk/cli/stack/tls.h"
 
 enum { JAVA_OPTIONS_MAX = 32, CLUSTER_ID_BYTES = 23, PASSWORD_MAX_BYTES = 256 };
+enum { KAFKA_NETWORK_THREADS_MAX = 3, KAFKA_IO_THREADS_MAX = 8 }; /* Its defaults. */
 static const char KAFKA_FOLDER[] = "kafka-4.1.2";
 
 /*
@@ -96,10 +98,16 @@ static int write_kafka_settings(const struct stack *stack, const struct member *
     /* A static quorum keeps no address on disk, so the ports may change between starts. */
     buffer_format(&text, "controller.quorum.voters=1@%s:%d\n", stack->host,
                   member->controller_port);
+    /* Threads beyond the cores only take turns with cold caches, and each wakes up when idle. */
+    long cores = MAX(sysconf(_SC_NPROCESSORS_ONLN), 2);
+    buffer_format(&text, "num.network.threads=%ld\nnum.io.threads=%ld\n",
+                  MIN(cores / 2, KAFKA_NETWORK_THREADS_MAX), MIN(cores, KAFKA_IO_THREADS_MAX));
     buffer_format(&text, "process.roles=broker,controller\n"
                          "node.id=1\n"
                          "controller.listener.names=CONTROLLER\n"
                          "inter.broker.listener.name=BROKER\n"
+                         "metadata.max.idle.interval.ms=0\n"
+                         "group.coordinator.threads=1\n"
                          "log.dirs=/run/data\n"
                          "auto.create.topics.enable=false\n"
                          "offsets.topic.replication.factor=1\n"
