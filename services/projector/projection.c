@@ -296,7 +296,8 @@ static int start(struct projection *projection, struct dsec_error *err)
     uint32_t partitions = 0;
     if (bus_new(projection->loop, &projection->site->bus, &projection->bus, err) < 0 ||
         bus_topics_ensure(projection->bus, NULL, KAFKA_TIMEOUT_MS, &partitions, err) < 0 ||
-        bus_reader_new(projection->bus, &handlers, projection, &projection->reader, err) < 0 ||
+        bus_reader_new_unhurried(projection->bus, &handlers, projection, &projection->reader, err) <
+            0 ||
         load_cursors(projection, partitions, err) < 0)
         return dsec_error_code(err);
     for (size_t i = 0; i < projection->cursor_count; i++)
