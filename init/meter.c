@@ -19,7 +19,7 @@ void meter_start(struct init *init, struct meter *meter)
 void meter_drop(struct init *init, struct meter *meter)
 {
     if (meter->running)
-        (void)oom_end(&init->oom, &meter->window, (struct oom_suspect){0});
+        oom_drop(&init->oom);
     meter->running = false;
 }
 

@@ -56,15 +56,21 @@ void oom_count(struct oom *oom, uint64_t kills, uint64_t limit_hits, int64_t now
 struct oom_window oom_begin(struct oom *oom)
 {
     return (struct oom_window){.own_kills = oom->own_kills,
-                               .host_kills = oom->host_kills,
+                               .host_kills = oom->host_kills_told,
                                .started = ++oom->started,
                                .alone = oom->running++ == 0};
+}
+
+void oom_drop(struct oom *oom)
+{
+    oom->running--;
 }
 
 enum oom_verdict oom_end(struct oom *oom, const struct oom_window *window,
                          struct oom_suspect suspect)
 {
-    oom->running--;
+    oom_drop(oom);
+    oom->host_kills_told = oom->host_kills;
     /* The host's kill may have changed any result, even one that looks good. */
     if (oom->host_kills > window->host_kills)
         return OOM_HOST;

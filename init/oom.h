@@ -10,6 +10,7 @@
 struct oom {
     uint64_t kills, limit_hits; /* As last read. */
     uint64_t own_kills, host_kills;
+    uint64_t host_kills_told; /* In some command's verdict. */
     int64_t limit_hit_us;
     bool limit_was_hit;
     uint64_t started;
@@ -35,6 +36,9 @@ void oom_refresh(struct oom *oom, const struct settings *settings, int64_t now_u
 /* Takes the totals of kills, and of times that the sandbox's own limit was hit. */
 void oom_count(struct oom *oom, uint64_t kills, uint64_t limit_hits, int64_t now_us);
 
+/* What the host killed between commands, such as a server, counts against the next one. */
 struct oom_window oom_begin(struct oom *oom);
 enum oom_verdict oom_end(struct oom *oom, const struct oom_window *window,
                          struct oom_suspect suspect);
+/* Ends a command whose verdict nobody will hear. */
+void oom_drop(struct oom *oom);

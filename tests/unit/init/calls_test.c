@@ -180,9 +180,12 @@ static void a_kill_without_a_hit_of_the_limit_is_the_hosts_fault(void **state)
     peer_start(&fixture->peer, RUN("", GATE "; kill -9 $$"), &record);
     expect_output(fixture, RUN("", "true"), "");
     assert_true(dprintf(fixture->events_fd, "max 0\noom 0\noom_kill 1\n") > 0);
-    expect_output(fixture, RUN("", ":>/mnt/go"), "");
-    PEER_AWAIT(&fixture->peer, record.done);
+    SCOPED_RECORD next = {0};
+    peer_start(&fixture->peer, RUN("", ":>/mnt/go"), &next);
+    PEER_AWAIT(&fixture->peer, record.done && next.done);
     assert_int_equal(record.reply->error->kind, KIND(HOST_MEMORY));
+    assert_int_equal(next.reply->error->kind, KIND(HOST_MEMORY));
+    expect_output(fixture, RUN("", "true"), "");
 }
 
 static void a_shell_that_died_while_idle_says_so(void **state)

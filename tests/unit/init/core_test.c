@@ -100,6 +100,18 @@ static void kills_are_laid_at_the_right_door(UNUSED void **state)
     }
 }
 
+static void a_kill_by_the_host_between_commands_is_told_once(UNUSED void **state)
+{
+    struct oom oom = {0};
+    oom_count(&oom, 1, 0, 0);
+    (void)oom_begin(&oom);
+    oom_drop(&oom);
+    for (int i = 0; i < 2; i++) {
+        struct oom_window window = oom_begin(&oom);
+        assert_int_equal(oom_end(&oom, &window, (struct oom_suspect){0}), i ? OOM_NONE : OOM_HOST);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -108,6 +120,7 @@ int main(void)
         cmocka_unit_test(a_pin_keeps_more_for_readers_but_not_for_the_result),
         cmocka_unit_test(a_reader_that_fell_behind_is_moved_up),
         cmocka_unit_test(kills_are_laid_at_the_right_door),
+        cmocka_unit_test(a_kill_by_the_host_between_commands_is_told_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

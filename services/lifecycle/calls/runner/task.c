@@ -209,6 +209,7 @@ int task_run(struct runner *runner, struct cell *cell, const Dsec__V1__RunnerTas
     size_t held_bytes = 0, tail_bytes = task->limits->max_output / 2;
     struct capture empty =
         capture_new(&held_bytes, task->limits->max_output - tail_bytes, tail_bytes);
+    runner->oom.host_kills_told = runner->oom.host_kills; /* No task relies on an earlier one. */
     struct oom_window window = oom_begin(&runner->oom);
     __attribute__((cleanup(watch_clear))) struct watch watch = {
         .runner = runner,
