@@ -10,6 +10,7 @@
 #include "common/base/file.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/host/cores.h"
 
 enum { PROC_FILE_MAX_BYTES = 1 << 16 };
 
@@ -152,6 +153,8 @@ const struct host_check host_checks[] = {
     {"skopeo", false, check_program, "skopeo", INSTALL "skopeo, to import from registries"},
     {"nft", false, check_program, "nft", INSTALL "nftables, for network rules"},
     {"slirp4netns", false, check_program, "slirp4netns", INSTALL "slirp4netns, for network rules"},
+    {"core scheduling", false, host_check_cores, "/sys/devices/system/cpu/smt/active",
+     "boot a kernel with CONFIG_SCHED_CORE"},
     {"swap", false, check_swap, "/proc/swaps", "start with `dsec up --swap SIZE`"},
     {0},
 };

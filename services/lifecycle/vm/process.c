@@ -12,6 +12,7 @@
 #include "common/base/memory.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/host/cores.h"
 #include "services/lifecycle/vm/tap.h"
 #include "services/lifecycle/vm/vm.h"
 #include "services/lifecycle/vm/warden.h"
@@ -65,6 +66,7 @@ static int start_warden(struct backend_box *box, struct monitor_command *monitor
     if (process_start(&options, &pid, err) < 0)
         return dsec_error_code(err);
     box->pid_fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    box->warden = pid;
     if (box->pid_fd >= 0)
         return 0;
     dsec_error_set(err, DSEC_OS, errno, "watch the monitor");
@@ -104,7 +106,7 @@ int vm_spawn(struct backend_box *box, const struct machine *machine, bool restor
     if (status == 0 && TEMP_FAILURE_RETRY(poll(&ready, 1, START_TIMEOUT_MS)) != 1)
         return dsec_fail(err, DSEC_UNAVAILABLE, 0, "%s did not start within %d s",
                          box->backend->monitor->name, START_TIMEOUT_MS / 1000);
-    return status;
+    return status == 0 && box->spec.latency ? host_own_core(box->warden, err) : status;
 }
 
 int vm_launch(struct backend_box *box, int state_fd, struct dsec_error *err)

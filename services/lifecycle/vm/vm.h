@@ -77,7 +77,8 @@ struct backend_box {
     bool kvm, dax;
     json_t *inherited; /* Paths of layers that it does not have, since its disk holds the same. */
     int folder_fd;
-    int pid_fd; /* -1 while it has no process: before its start, and while it is saved. */
+    pid_t warden; /* Of the last launch. */
+    int pid_fd;   /* -1 while it has no process: before its start, and while it is saved. */
     bool has_exported;
     bool was_silent; /* In an audit. Further ones would only hold up its end. */
 };

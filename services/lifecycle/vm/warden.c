@@ -49,6 +49,9 @@ static void become_monitor(char **arguments, uid_t id, int output_fd, int first_
     require(dup2(output_fd, STDOUT_FILENO) >= 0 && dup2(output_fd, STDERR_FILENO) >= 0 &&
                 close_range(first_closed_fd, ~0U, 0) == 0 && chdir("/") == 0,
             "arrange descriptors");
+    /* A host that runs out of memory takes a machine before any service. */
+    int score_fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    require(score_fd >= 0 && dprintf(score_fd, "1000") > 0, "raise the OOM score");
     if (arguments[KVM][0] == '1')
         make_own_devices(id);
     require(unshare(CLONE_NEWIPC) == 0 && setrlimit(RLIMIT_CORE, &(struct rlimit){0}) == 0 &&
