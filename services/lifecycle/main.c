@@ -9,8 +9,10 @@
 #include "common/keeper/keeper.h"
 #include "common/rpc/address.h"
 #include "services/lifecycle/calls/functions.h"
+#include "services/lifecycle/container/hierarchy.h"
 #include "services/lifecycle/membership.h"
 #include "services/lifecycle/monitoring.h"
+#include "services/lifecycle/pressure.h"
 #include "services/lifecycle/sandbox/sandbox.h"
 #include "services/lifecycle/serve/server.h"
 #include "services/lifecycle/standing.h"
@@ -68,6 +70,7 @@ static int open_program(struct program *program, struct dsec_error *err)
 
     if (standing_open(node, err) < 0 || journal_open(journal_path, &node->journal, err) < 0 ||
         node_open_backends(node, err) < 0 ||
+        hierarchies_open(config, false, &node->cgroups, err) < 0 || pressure_open(node, err) < 0 ||
         network_open(loop, config, wiring_on_denied, node, &node->network, err) < 0 ||
         store_open(config, &node->store, err) < 0 ||
         workers_new(loop, WORKERS_MAX, &node->workers, err) < 0 ||
@@ -75,6 +78,7 @@ static int open_program(struct program *program, struct dsec_error *err)
         rpc_channel_new(loop, images_address, NULL, &node->images_channel, err) < 0 ||
         bus_new(loop, &bus_options, &node->bus, err) < 0)
         return err->code;
+    loan_open(node);
     node->cdi = cdi_new();
     cdi_add_folders(node->cdi, config_text(config, "node.cdi"));
     node->core.devices = cdi_devices(node->cdi);
@@ -102,6 +106,7 @@ static void close_program(struct program *program)
     if (program->membership)
         membership_refill_keeper(program->membership);
     monitor_free(program->monitoring.monitor);
+    pressure_close(node);
     workers_free(node->workers);
     functions_close(node);
     server_close(node, program->server);
@@ -110,6 +115,8 @@ static void close_program(struct program *program)
     network_close(node->network);
     node_close_backends(node);
     sandboxes_close(node);
+    loan_close(node);
+    hierarchies_free(node->cgroups);
     if (node->outbox) {
         outbox_send_now(node->outbox);
         (void)bus_flush(node->bus, FLUSH_TIMEOUT_MS, &err); /* The journal has the rest. */

@@ -3,7 +3,6 @@
 #include <utlist.h>
 
 #include "common/base/clock.h"
-#include "common/base/file.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
@@ -11,6 +10,7 @@
 #include "common/bus/reader.h"
 #include "common/bus/topics.h"
 #include "common/keeper/keeper.h"
+#include "services/lifecycle/pressure.h"
 #include "services/lifecycle/sandbox/sandbox.h"
 #include "services/lifecycle/standing.h"
 
@@ -19,7 +19,6 @@ enum {
     BEAT_INTERVAL_S = 1,
     TOPICS_TIMEOUT_MS = 5000,
     RUNTIMES_MAX = 64,
-    MEMINFO_BYTES_MAX = 65536,
 };
 
 struct membership {
@@ -39,26 +38,13 @@ struct membership {
 
 /* Heartbeats */
 
-static int check_memory(uint64_t floor_bytes, struct dsec_error *err)
-{
-    static const char label[] = "MemAvailable:";
-    SCOPED_BUFFER text = {0};
-    if (file_read(AT_FDCWD, "/proc/meminfo", MEMINFO_BYTES_MAX, &text, err) < 0)
-        return err->code;
-    const char *line = strstr((const char *)text.data, label);
-    if (line && strtoull(line + strlen(label), NULL, 10) < floor_bytes / 1024)
-        return dsec_fail(err, DSEC_UNAVAILABLE, 0, "the node is short of memory");
-    return 0;
-}
-
 static void check_shortages(struct membership *membership)
 {
     struct node *node = membership->node;
     struct dsec_error *shortage = &membership->shortage;
     if (node->cordon)
         return;
-    bool closed =
-        check_memory(config_number(node->service->config, "node.memory_floor"), shortage) < 0;
+    bool closed = pressure_check(node, shortage) < 0;
     for (const struct node_backend *each = node->backends; each->ops && !closed; each++)
         closed = each->ops->admit && each->ops->admit(each->handle, shortage) < 0;
     if (!closed && node->journal_failure.code != DSEC_OK) {
@@ -133,6 +119,7 @@ static void send_beat(struct membership *membership)
     status.reserved = &node->core.reserved;
     status.closed = node->core.closed != NULL;
     standing_describe(node, &status);
+    pressure_describe(node, &status);
     const char *backends[NODE_BACKENDS_MAX];
     status.backends = (char **)backends;
     status.n_backends = list_backends(node, backends);

@@ -50,6 +50,9 @@ struct node {
     struct network *network;
     struct cdi *cdi;
     struct standing *standing;
+    struct hierarchies *cgroups;
+    struct pressure *pressure;
+    struct loan *loan;
     const char *cordon;          /* NULL unless it is cordoned. Then `core.closed` is this text. */
     struct functions *functions; /* NULL until the first call. */
 

@@ -1,7 +1,7 @@
 dsec_library(dsec_container
-  SOURCES audit.c backend.c box.c bundle.c cgroup.c hierarchy.c launcher.c pool.c
+  SOURCES audit.c backend.c box.c bundle.c cgroup.c gauge.c hierarchy.c launcher.c pool.c
           pool_device.c reclaim.c record.c start.c sweep.c syscalls.c
-  LINK dsec_backend dsec_isolation dsec_keeper dsec_service PACKAGES jansson libseccomp)
+  LINK dsec_backend dsec_host dsec_isolation dsec_lifecycle_core dsec_keeper dsec_service PACKAGES jansson libseccomp)
 
 # Static and uninstrumented: it is forked for every sandbox, and shares its memory with a clone.
 set(shared base/buffer base/error base/file base/log base/memory base/random base/text

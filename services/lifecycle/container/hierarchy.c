@@ -13,7 +13,6 @@
 #include "common/base/text.h"
 #include "common/config/config.h"
 
-#define ROOT "/sys/fs/cgroup"
 #define DELEGATION "+cpu +memory +pids"
 /* In the format of /proc/self/cgroup: the parents of the node's cgroups. */
 #define NOTE "cgroup-parents.v1"
@@ -34,7 +33,7 @@ static void add_hierarchy(struct hierarchies *hierarchies, const char *names, co
     char line[1024];
     struct mntent entry;
     while (table && getmntent_r(table, &entry, line, sizeof line)) {
-        if (!text_after(entry.mnt_dir, ROOT) || hierarchies->count == HIERARCHIES_MAX ||
+        if (!text_after(entry.mnt_dir, HIERARCHIES_ROOT) || hierarchies->count == HIERARCHIES_MAX ||
             !text_equal(entry.mnt_type, *names ? "cgroup" : "cgroup2") ||
             (*names && !hasmntopt(&entry, first)))
             continue;
@@ -82,7 +81,7 @@ static struct hierarchies *parse(const struct buffer *parents, const char *name,
 static bool delegates(const char *cgroup)
 {
     struct dsec_error err;
-    SCOPED_MEMORY char *path = text_format(ROOT "%s/cgroup.subtree_control", cgroup);
+    SCOPED_MEMORY char *path = text_format(HIERARCHIES_ROOT "%s/cgroup.subtree_control", cgroup);
     return file_set(AT_FDCWD, path, DELEGATION, &err) == 0;
 }
 
@@ -150,8 +149,8 @@ int hierarchies_open(const struct config *config, bool create, struct hierarchie
         return dsec_fail(err, DSEC_OS, errno, "open %s", path);
     struct statfs root;
     struct stat folder;
-    if (statfs(ROOT, &root) < 0 || fstat(folder_fd, &folder) < 0)
-        return dsec_fail(err, DSEC_OS, errno, "look at " ROOT);
+    if (statfs(HIERARCHIES_ROOT, &root) < 0 || fstat(folder_fd, &folder) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "look at " HIERARCHIES_ROOT);
     bool unified = root.f_type == CGROUP2_SUPER_MAGIC;
     SCOPED_MEMORY char *name =
         text_format("dsec-%jx-%jx", (uintmax_t)folder.st_dev, (uintmax_t)folder.st_ino);

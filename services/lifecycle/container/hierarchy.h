@@ -14,6 +14,8 @@
 
 struct config;
 
+#define HIERARCHIES_ROOT "/sys/fs/cgroup"
+
 enum controller {
     CONTROLLER_MEMORY,
     CONTROLLER_PIDS,

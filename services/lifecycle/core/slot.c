@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "common/model/model.h"
 
-enum { RECORD_VERSION = 1, NO_OFFSET = -1 };
+enum { RECORD_VERSION = 1, NO_OFFSET = -1, CLASS_SHIFT = 60 };
 
 static bool is_alive(Dsec__V1__Phase phase)
 {
@@ -48,18 +48,23 @@ static uint64_t phase_ms(const Dsec__V1__SlotState *state, int64_t now_ms)
     return now_ms > state->phase_since_ms ? (uint64_t)(now_ms - state->phase_since_ms) : 0;
 }
 
+static bool clock_runs(const Dsec__V1__SlotState *state)
+{
+    return state->phase == DSEC__V1__PHASE__PHASE_RUNNING ||
+           (state->squeezed && is_alive(state->phase));
+}
+
 uint64_t slot_unpaused_ms(const struct slot *slot, int64_t now_ms)
 {
     const Dsec__V1__SlotState *state = slot->record->state;
-    bool running = state->phase == DSEC__V1__PHASE__PHASE_RUNNING;
-    return state->running_ms + (running ? phase_ms(state, now_ms) : 0);
+    return state->running_ms + (clock_runs(state) ? phase_ms(state, now_ms) : 0);
 }
 
 static void enter_phase(struct slot *slot, Dsec__V1__Phase phase, int64_t now_ms)
 {
     Dsec__V1__SlotState *state = slot->record->state;
     state->running_ms = slot_unpaused_ms(slot, now_ms);
-    if (slot_is_frozen(slot))
+    if (slot_is_frozen(slot) && !state->squeezed)
         state->paused_ms += phase_ms(state, now_ms);
     state->phase = phase;
     state->phase_since_ms = now_ms;
@@ -112,13 +117,60 @@ static uint64_t idle_left_ms(const struct slot *slot, uint64_t limit_ms, int64_t
 
 int64_t slot_due_ms(const struct slot *slot, int64_t now_ms)
 {
-    if (slot->record->ending || slot->record->state->phase != DSEC__V1__PHASE__PHASE_RUNNING)
+    if (slot->record->ending || !clock_runs(slot->record->state))
         return SLOT_NEVER;
     const Dsec__V1__SandboxSpec *spec = slot->record->plan->spec;
     uint64_t left_ms = ttl_left_ms(slot, now_ms) ?: UINT64_MAX;
     left_ms = MIN(left_ms, idle_left_ms(slot, spec->idle_timeout_ms, now_ms));
     left_ms = MIN(left_ms, idle_left_ms(slot, spec->pause_after_ms, now_ms));
     return left_ms < (uint64_t)(SLOT_NEVER - now_ms) ? now_ms + (int64_t)left_ms : SLOT_NEVER;
+}
+
+/* Pauses for lack of memory */
+
+uint64_t slot_squeeze_rank(const struct slot *slot, uint64_t idle_ms, int64_t now_ms)
+{
+    const Dsec__V1__SlotRecord *record = slot->record;
+    const Dsec__V1__SlotState *state = record->state;
+    if (record->ending || state->phase != DSEC__V1__PHASE__PHASE_RUNNING ||
+        state->told_phase != state->phase || state->confirmed_offset != state->order_offset ||
+        state->dozing || state->want != DSEC__V1__WANT__WANT_RUNNING ||
+        slot->action != SLOT_NOTHING || slot->needs_adoption || slot->holds > 0)
+        return 0;
+    /* Nothing would wake these: they work unasked, or are reached over the network. */
+    const Dsec__V1__SandboxSpec *spec = record->plan->spec;
+    if (spec->worker || *spec->link || !is_idle_for(slot, idle_ms, now_ms) ||
+        expiry(slot, now_ms) != DSEC__V1__END_REASON__END_NONE)
+        return 0;
+    uint64_t class = text_equal(spec->qos, "best_effort") ? 2 : !text_equal(spec->qos, "latency");
+    return class << CLASS_SHIFT | (slot_unpaused_ms(slot, now_ms) - slot->used_at_ms);
+}
+
+void slot_squeeze(struct slot *slot)
+{
+    slot->record->state->dozing = slot->record->state->squeezed = true;
+}
+
+/* If it stays paused, that is now an ordinary pause. */
+static void end_squeeze(struct slot *slot, int64_t now_ms)
+{
+    if (!slot->record->state->squeezed)
+        return;
+    enter_phase(slot, slot->record->state->phase, now_ms);
+    slot->record->state->squeezed = false;
+}
+
+static void review_squeeze(struct slot *slot, int64_t now_ms)
+{
+    Dsec__V1__SlotState *state = slot->record->state;
+    if (!state->squeezed || slot->record->ending)
+        return;
+    /* Only one that runs tells of its expiry. */
+    if (expiry(slot, now_ms) != DSEC__V1__END_REASON__END_NONE)
+        state->dozing = false;
+    if (state->dozing ? is_idle_for(slot, slot->record->plan->spec->pause_after_ms, now_ms)
+                      : state->phase == DSEC__V1__PHASE__PHASE_RUNNING)
+        end_squeeze(slot, now_ms);
 }
 
 /* Room */
@@ -149,7 +201,8 @@ static bool has_room(const struct slot_core *core, const Dsec__V1__Plan *plan)
     if (plan->grading)
         return true;
     struct model_resources wanted = model_resources_of(plan->spec);
-    return !core->closed && fits(1, reserved->sandboxes, capacity->sandboxes) &&
+    return !core->closed && room_admits(&core->room, &wanted) &&
+           fits(1, reserved->sandboxes, capacity->sandboxes) &&
            fits(wanted.cpu_millis, reserved->cpu_millis, capacity->cpu_millis) &&
            fits(wanted.memory_mb, reserved->memory_mb, capacity->memory_mb) &&
            fits(wanted.disk_mb, reserved->disk_mb, capacity->disk_mb);
@@ -229,6 +282,8 @@ static void admit(struct slot_core *core, struct slot *slot, const Dsec__V1__Pla
     } else if (has_room(core, plan) && take_devices(core, plan, slot->record)) {
         slot->record->plan = protobuf_clone(plan);
         reserve(core, slot->record, 1);
+        struct model_resources wanted = model_resources_of(plan->spec);
+        slot->promise = room_promise(&core->room, &wanted);
         enter_phase(slot, DSEC__V1__PHASE__PHASE_ADMITTED, now_ms);
     }
 }
@@ -254,6 +309,7 @@ bool slot_obey(struct slot_core *core, struct slot *slot, const Dsec__V1__Order 
 
     /* The log forgets an idleness at each order. */
     slot_touch(slot, now_ms);
+    end_squeeze(slot, now_ms);
     bool new_attempt = state->order_offset == NO_OFFSET || order->attempt > state->attempt;
     state->order_offset = order->offset;
     state->want = order->want;
@@ -357,12 +413,15 @@ static void report_phase(const struct slot_core *core, struct slot *slot, int64_
         out->event.resumed = &out->resumed;
     } else if (state->phase == DSEC__V1__PHASE__PHASE_PAUSED) {
         dsec__v1__sandbox_paused__init(&out->paused);
+        out->paused.memory_pressure = state->squeezed;
         out->event.body_case = DSEC__V1__EVENT__BODY_PAUSED;
         out->event.paused = &out->paused;
     } else if (state->phase == DSEC__V1__PHASE__PHASE_ABSENT) {
         dsec__v1__sandbox_declined__init(&out->declined);
         out->declined.attempt = state->attempt;
-        out->declined.detail = (char *)(core->closed ? core->closed : "the node is full");
+        out->declined.detail = (char *)(core->closed
+                                            ?: core->room.pressed ? ROOM_SHORTAGE
+                                                                  : "the node is full");
         out->event.body_case = DSEC__V1__EVENT__BODY_DECLINED;
         out->event.declined = &out->declined;
     } else {
@@ -398,6 +457,7 @@ bool slot_next_report(const struct slot_core *core, struct slot *slot, int64_t n
     Dsec__V1__SlotState *state = slot->record->state;
     if (slot->action != SLOT_NOTHING || slot->needs_adoption)
         return false;
+    review_squeeze(slot, now_ms);
     if (phase_needs_report(slot)) {
         report_phase(core, slot, now_ms, ret_report);
         return true;
@@ -471,7 +531,10 @@ void slot_action_done(struct slot_core *core, struct slot *slot, bool frozen, in
     slot->needs_adoption = false;
     if (action == SLOT_START || action == SLOT_REWIRE)
         slot->record->state->network_changes_applied = slot->network_changes_applying;
+    if (action == SLOT_START)
+        room_settle(&core->room, &slot->promise);
     if (action == SLOT_DESTROY) {
+        room_release(&core->room, &slot->promise);
         reserve(core, slot->record, -1);
         enter_phase(slot, DSEC__V1__PHASE__PHASE_DEAD, now_ms);
     } else if (slot->record->ending || action == SLOT_REWIRE) {

@@ -16,6 +16,7 @@
 #include "common/model/devices.h"
 #include "dsec/v1/heartbeats.pb-c.h"
 #include "dsec/v1/journal.pb-c.h"
+#include "services/lifecycle/core/room.h"
 
 enum { SLOT_HOLDINGS_MAX = 128 }; /* In one heartbeat. */
 #define SLOT_NEVER INT64_MAX
@@ -26,6 +27,7 @@ struct slot_core {
     uint64_t incarnation;
     Dsec__V1__Resources capacity; /* 0 in a field is no limit. */
     Dsec__V1__Resources reserved;
+    struct room room;
     struct devices devices; /* Function calls hold them too. */
     const char *closed;     /* Why the node takes no new sandbox, or NULL. */
 };
@@ -54,6 +56,7 @@ struct slot {
     bool needs_adoption;
     bool woken;
     uint32_t network_changes_applying;
+    struct promise promise;
     uint64_t used_at_ms; /* On the clock of its unpaused time. */
 };
 
@@ -93,6 +96,12 @@ bool slot_is_preempted_for(const struct slot *slot, uint64_t epoch);
 void slot_wake(struct slot *slot, int64_t now_ms);
 /* Starts its idle time anew. */
 void slot_touch(struct slot *slot, int64_t now_ms);
+
+/* 0 unless the node may pause it for lack of memory: it has been idle for `idle_ms`, which is not
+ * 0, and only calls can need it. The highest rank goes first. */
+uint64_t slot_squeeze_rank(const struct slot *slot, uint64_t idle_ms, int64_t now_ms);
+/* Pauses it until the next call. Nobody asked for that, so its time limits run on. */
+void slot_squeeze(struct slot *slot);
 
 bool slot_next_report(const struct slot_core *core, struct slot *slot, int64_t now_ms,
                       struct slot_report *ret_report);

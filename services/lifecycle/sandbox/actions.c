@@ -32,6 +32,7 @@ void sandbox_action_done(struct sandbox *sandbox)
     if (sandbox->slot.action == SLOT_START)
         count_start(sandbox);
     sandbox->awaits_hello = false;
+    loan_end_action(sandbox);
     slot_action_done(&sandbox->node->core, &sandbox->slot, sandbox->found_frozen, clock_now_ms());
     sandbox->unsaved = true;
     sandbox_changed(sandbox);
@@ -340,6 +341,8 @@ static void destroy(void *context)
 void sandbox_act(struct sandbox *sandbox, enum slot_action action)
 {
     struct dsec_error err;
+    if (action != SLOT_NOTHING)
+        loan_begin_action(sandbox);
     switch (action) {
     case SLOT_NOTHING:
         break;

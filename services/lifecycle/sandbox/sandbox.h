@@ -32,6 +32,7 @@ struct sandbox {
     struct backend_usage usage;
     bool found_frozen;
     bool may_have_remains; /* Of an earlier start. */
+    uint64_t action_turn;  /* Not 0 while a best-effort one has an action under way. */
     int64_t retry_at_ms;   /* No action begins before then. */
     int64_t audit_at_ms;   /* 0 if nothing has run since the last audit. */
     struct audit audit;
@@ -98,6 +99,13 @@ void sandbox_fail_start(struct sandbox *sandbox, const struct dsec_error *failur
 /* The part of SLOT_START that follows a grader's preparation. */
 void sandbox_launch(struct sandbox *sandbox);
 void sandbox_free_layers(struct sandbox *sandbox);
+
+/* loan.c. The two calls about an action may be repeated. */
+
+void loan_open(struct node *node);
+void loan_close(struct node *node);
+void loan_begin_action(struct sandbox *sandbox);
+void loan_end_action(struct sandbox *sandbox);
 
 /* connection.c */
 

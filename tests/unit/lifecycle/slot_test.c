@@ -27,6 +27,8 @@ enum happening {
     ROOM,
     RULES,
     TTL,
+    SQUEEZE,
+    SHORT,
     CRASH
 };
 
@@ -121,6 +123,49 @@ static const struct scenario scenarios[] = {
                {CALL, 0, "RESUME resumed "},
                {WAIT, 49, ""},
                {WAIT, 1, "PAUSE paused "}}},
+    {.name = "a node that is short of memory declines",
+     .steps =
+         {{SHORT, 1, ""}, {RUN, 1, "declined "}, {SHORT, 0, ""}, {RUN, 102, "START started "}}},
+    {.name = "and pauses only the idle, until their next call",
+     .steps = {{RUN, 1, "START started "},
+               {SQUEEZE, 10, ""},
+               {WAIT, 10, ""},
+               {USE, 0, ""},
+               {SQUEEZE, 10, ""},
+               {UNUSE, 0, ""},
+               {SQUEEZE, 0, ""},
+               {SQUEEZE, 10, "PAUSE paused:memory "},
+               {CALL, 0, "RESUME resumed "}}},
+    {.name = "the TTL runs on through such a pause, and a restart",
+     .ttl_ms = 100,
+     .steps = {{RUN, 1, "START started "},
+               {WAIT, 10, ""},
+               {SQUEEZE, 10, "PAUSE paused:memory "},
+               {WAIT, 89, ""},
+               {CRASH, 0, "ADOPT PAUSE "},
+               {WAIT, 1, "RESUME resumed expired:END_TTL "},
+               {WAIT, 10, ""},
+               {SQUEEZE, 10, ""}}},
+    {.name = "but not through a preemption on top of it",
+     .ttl_ms = 100,
+     .steps = {{RUN, 1, "START started "},
+               {WAIT, 10, ""},
+               {SQUEEZE, 10, "PAUSE paused:memory "},
+               {WAIT, 40, ""},
+               {PREEMPT, 2, "paused "},
+               {WAIT, 5000, ""},
+               {RUN, 3, "RESUME resumed "},
+               {WAIT, 49, ""},
+               {WAIT, 1, "expired:END_TTL "}}},
+    {.name = "nor through the next pause_after",
+     .ttl_ms = 100,
+     .pause_after_ms = 50,
+     .steps = {{RUN, 1, "START started "},
+               {WAIT, 10, ""},
+               {SQUEEZE, 10, "PAUSE paused:memory "},
+               {CALL, 0, "RESUME resumed "},
+               {WAIT, 50, "PAUSE paused "},
+               {WAIT, 5000, ""}}},
     {.name = "a hold is not told, and a kill waits for its reader",
      .steps = {{RUN, 1, "START started "},
                {HOLD, 0, "HOLD "},
@@ -181,6 +226,12 @@ static void happen(struct world *world, enum happening what, int number)
         world->rule_count = (size_t)number;
     } else if (what == TTL) {
         world->ttl_offset = number;
+    } else if (what == SQUEEZE) {
+        if (slot_squeeze_rank(slot, (uint64_t)number, world->now_ms) > 0)
+            slot_squeeze(slot);
+    } else if (what == SHORT) {
+        const struct room_reading reading = {.total_mb = 1000, .available_mb = number ? 0 : 1000};
+        room_measure(&world->core.room, &reading, 0, world->now_ms);
     } else if (what == WAIT) {
         world->now_ms += number;
     } else if (what == USE || what == UNUSE) {
@@ -208,7 +259,9 @@ static void note_report(struct world *world, const Dsec__V1__Event *event, struc
                       protobuf_c_enum_descriptor_get_value(&dsec__v1__end_reason__descriptor,
                                                            (int)event->expired->reason)
                           ->name);
-    buffer_format(seen, " ");
+    bool squeezed =
+        event->body_case == DSEC__V1__EVENT__BODY_PAUSED && event->paused->memory_pressure;
+    buffer_format(seen, squeezed ? ":memory " : " ");
 }
 
 static void settle(struct world *world, struct buffer *seen)

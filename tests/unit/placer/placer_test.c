@@ -27,6 +27,22 @@ static const struct rig_row rows[] = {
     {"a full node is passed over", "node a room=1 used=1; node b; ask create", "@b start", ""},
     {"and a closed one", "node a closed=1; node b used=90; ask create", "@b start", ""},
     {"and a small one", "node a memory=1024; node b used=90; ask create", "@b start", ""},
+    {"and one too small for a machine's overhead",
+     "node a memory=2048 backend=microvm; node b used=90 backend=microvm; "
+     "ask create backend=microvm",
+     "@b start", ""},
+    {"measured memory counts", "node a budget=100 taken=60; node b used=50; ask create", "@b start",
+     ""},
+    {"with a guess for what the heartbeat has not seen",
+     "node a budget=25 guess=9; ask create; "
+     "ask create name=b; ask create name=c",
+     "@a start @a start", ""},
+    {"until the next one has",
+     "node a budget=15 guess=9; ask create; started; ask create name=b; "
+     "then; wait ms=1500",
+     "@a start", ""},
+    {"a machine is more than the guess",
+     "node a budget=150 guess=9 backend=microvm; ask create backend=microvm", "", ""},
     {"and one without the runtime",
      "node a; node b used=90 runtime=direct; "
      "ask create runtime=direct",

@@ -130,7 +130,12 @@ static void beat_one(struct rig *rig, const struct line *line)
         const struct model_host *host = model_host(side->model, line->words[0], 1);
         reserved.sandboxes += host ? host->reserved.sandboxes : 0;
         reserved.memory_mb += host ? host->reserved.memory_mb : 0;
+        reserved.base_mb += host ? host->reserved.base_mb : 0;
     }
+    Dsec__V1__MemoryUse memory = DSEC__V1__MEMORY_USE__INIT;
+    memory.taken_mb = (uint64_t)line_number(line, "taken", 0);
+    memory.budget_mb = (uint64_t)line_number(line, "budget", 0);
+    memory.guess_mb = (uint64_t)line_number(line, "guess", 0);
     Dsec__V1__Device device = DSEC__V1__DEVICE__INIT, *devices = &device;
     device.name = line_text(line, "device", "example.org/gpu=0");
     uint64_t key = stored_key(script_digest(line_number(line, "overflow", 0)));
@@ -142,6 +147,7 @@ static void beat_one(struct rig *rig, const struct line *line)
     status.incarnation = 1;
     status.capacity = &capacity;
     status.reserved = &reserved;
+    status.memory = memory.budget_mb ? &memory : NULL;
     status.closed = line_number(line, "closed", 0) != 0;
     status.overflow = line_number(line, "overflow", 0) != 0;
     status.stored = status.overflow ? &stored : NULL;
