@@ -45,6 +45,18 @@ def test_repeats_are_counted_in_few_events(client, job, box):
     assert len(violations(client, job, "output_flood")) < 12
 
 
+def test_a_sandbox_that_is_left_alone_is_still_audited_sampled_and_reported(client, job, episode):
+    box = episode.sandbox("busybox", runtime="direct", sample_every=4)
+    quiet = episode.sandbox("busybox", name="quiet", runtime="direct")
+    quiet.run("rm /bin/yes")
+    for _ in range(2):  # The repeat waits for its batch.
+        quiet.run("head -c 9000000 /dev/zero", max_output=1000)
+
+    wait_until(lambda: violations(client, job, "system_binary"))
+    wait_until(lambda: sum(row.count for row in violations(client, job, "output_flood")) == 2)
+    wait_until(lambda: len(box.usage().samples) > 2)
+
+
 def test_a_flood_of_one_kind_is_bounded_and_hides_no_other(episode, box):
     box.run("for n in $(seq 100); do touch /bin/planted-$n; done; rm $(ls -d /bin/[t-z]* | sed 1d)")
     box.run("head -c 9000000 /dev/zero", max_output=1000)
