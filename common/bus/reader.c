@@ -2,12 +2,14 @@
 
 #include <utlist.h>
 
+#include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "common/base/text.h"
 #include "common/bus/internal.h"
 
 enum {
-    RECORDS_PER_TURN_MAX = 512,
+    /* Then the loop's other work gets a turn: a node's commands do not wait behind its orders. */
+    TURN_US = 500,
     /* librdkafka stops fetching at these. */
     PREFETCH_RECORDS = 20000,
     PREFETCH_BYTES = 8 * 1024 * 1024,
@@ -162,9 +164,10 @@ static void serve(void *context)
 {
     struct bus_reader *reader = context;
     reader->serving = true;
+    int64_t began_us = clock_now_us();
     unsigned taken = 0;
     for (; !reader->paused && !reader->freed; taken++) {
-        if (taken == RECORDS_PER_TURN_MAX) {
+        if (taken > 0 && clock_now_us() - began_us >= TURN_US) {
             bus_handle_serve_soon(reader->handle);
             break;
         }

@@ -63,6 +63,7 @@ struct node {
     struct stray *strays;       /* Unknown to the journal, and being destroyed. */
     struct call *calls;         /* Those of no sandbox. */
     struct relay *relays;
+    size_t acting; /* Sandboxes with an action under way. */
     struct event *advance;
     struct event *forget;              /* Of tombstones. */
     struct dsec_error journal_failure; /* Of the last commit. */

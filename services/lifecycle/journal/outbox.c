@@ -2,7 +2,9 @@
 
 #include <event2/event.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
+#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
 
@@ -10,7 +12,8 @@ enum {
     FLIGHTS_MAX = 1024,
     FLIGHT_BYTES_MAX = 16 * 1024 * 1024,
     /* Steps share a request to the broker, and deletions a transaction. */
-    BATCH_DELAY_US = 50 * 1000,
+    BATCH_DELAY_MS = 50,
+    TURN_MS = 30,
 };
 
 /* A letter that the bus has. */
@@ -25,17 +28,30 @@ struct outbox {
     struct journal *journal;
     struct bus *bus;
     struct event *timer;
+    int64_t due_ms, sent_ms;
     int64_t sent_id;
     struct flight flights[FLIGHTS_MAX]; /* A ring. */
     size_t first, count, bytes;
     bool failed; /* Once nothing is in flight, what is left is sent again. */
 };
 
+static void send_within(struct outbox *outbox, int64_t delay_ms)
+{
+    int64_t due_ms = clock_now_ms() + delay_ms;
+    if (evtimer_pending(outbox->timer, NULL) && outbox->due_ms <= due_ms)
+        return;
+    outbox->due_ms = due_ms;
+    evtimer_add(outbox->timer, &(struct timeval){.tv_usec = delay_ms * 1000});
+}
+
 void outbox_send_soon(struct outbox *outbox)
 {
-    const struct timeval delay = {.tv_usec = BATCH_DELAY_US};
-    if (!evtimer_pending(outbox->timer, NULL))
-        evtimer_add(outbox->timer, &delay);
+    send_within(outbox, BATCH_DELAY_MS);
+}
+
+void outbox_send_in_turn(struct outbox *outbox)
+{
+    send_within(outbox, MAX(outbox->sent_ms + TURN_MS - clock_now_ms(), 0));
 }
 
 static void on_delivered(void *context, UNUSED int64_t offset, const struct dsec_error *error)
@@ -70,6 +86,7 @@ static bool send_letter(void *context, const struct journal_letter *letter)
     outbox->count++;
     outbox->bytes += letter->size;
     outbox->sent_id = letter->id;
+    outbox->sent_ms = clock_now_ms();
     return true;
 }
 

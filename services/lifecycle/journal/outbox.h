@@ -11,6 +11,8 @@ struct outbox *outbox_new(struct event_base *loop, struct journal *journal, stru
 /* Free the bus first. Accepts NULL. */
 void outbox_free(struct outbox *outbox);
 
-/* Call one of these after committing letters: the first if somebody waits for them. */
+/* Call one of these after committing letters: the first if somebody waits for them, the second if
+ * more such are about to follow, and the third if nobody waits. */
 void outbox_send_now(struct outbox *outbox);
+void outbox_send_in_turn(struct outbox *outbox);
 void outbox_send_soon(struct outbox *outbox);

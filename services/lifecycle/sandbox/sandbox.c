@@ -21,8 +21,10 @@ enum {
     TOMBSTONES_MAX = 50000,
     FORGET_INTERVAL_MS = 1000,
     /* A backlog is worked off in slices, so that commands do not wait behind it. */
-    FORGET_SLICE_US = 500,
-    FORGET_PAUSE_MS = 4,
+    SLICE_US = 250,
+    FORGET_PAUSE_MS = 2,
+    /* With this many starts, ends or pauses under way, their reports travel together. */
+    CROWD_ACTIONS = 8,
 };
 
 struct sandbox *sandbox_find(const struct node *node, const char *id)
@@ -68,8 +70,9 @@ void sandbox_changed(struct sandbox *sandbox)
     sandbox->is_settled = false;
     if (sandbox->changed_prev || node->stopping)
         return;
+    if (!node->changed)
+        event_active(node->advance, 0, 0);
     DL_APPEND2(node->changed, sandbox, changed_prev, changed_next);
-    event_active(node->advance, 0, 0);
 }
 
 void sandbox_doom(struct sandbox *sandbox, const Dsec__V1__Ending *ending)
@@ -153,7 +156,9 @@ static void save(struct sandbox *sandbox, int64_t now_ms)
         violations_told(sandbox, now_ms);
     if (record->ending && sandbox->slot.action != SLOT_START)
         grader_free(sandbox);
-    if (has_reports)
+    if (has_reports && node->acting >= CROWD_ACTIONS)
+        outbox_send_in_turn(node->outbox);
+    else if (has_reports)
         outbox_send_now(node->outbox);
 }
 
@@ -200,6 +205,9 @@ static void advance(struct sandbox *sandbox, int64_t now_ms)
     /* Dying needs no record first, and it may free the disk that the journal lacks. */
     if ((!must_wait || slot->record->ending) && now_ms >= sandbox->retry_at_ms)
         sandbox_act(sandbox, slot_next_action(slot));
+    sandbox->node->acting -= sandbox->is_acting;
+    sandbox->is_acting = slot->action != SLOT_NOTHING;
+    sandbox->node->acting += sandbox->is_acting;
     sort_into_list(sandbox, now_ms);
     alarm_set(sandbox, now_ms);
 }
@@ -207,11 +215,16 @@ static void advance(struct sandbox *sandbox, int64_t now_ms)
 static void on_advance(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
     struct node *node = context;
-    while (node->changed) {
+    int64_t began_us = clock_now_us();
+    for (int64_t now_us = began_us; node->changed; now_us = clock_now_us()) {
+        if (now_us - began_us >= SLICE_US) {
+            (void)evtimer_add(node->advance, &(struct timeval){0}); /* After the loop has polled. */
+            return;
+        }
         struct sandbox *sandbox = node->changed;
         DL_DELETE2(node->changed, sandbox, changed_prev, changed_next);
         sandbox->changed_prev = NULL;
-        advance(sandbox, clock_now_ms());
+        advance(sandbox, now_us / 1000);
     }
 }
 
@@ -224,7 +237,7 @@ static void forget_tombstones(UNUSED evutil_socket_t fd, UNUSED short what, void
     bool has_forgotten = false, has_more = false;
     DL_FOREACH_SAFE(node->tombstones, sandbox, next) {
         bool crowded = HASH_COUNT(node->sandboxes) > node->core.reserved.sandboxes + TOMBSTONES_MAX;
-        has_more = has_forgotten && clock_now_us() - began_us >= FORGET_SLICE_US;
+        has_more = has_forgotten && clock_now_us() - began_us >= SLICE_US;
         if (has_more || (!crowded && sandbox->buried_at_ms > before_ms))
             break;
         if (sandbox->slot.users > 0 || sandbox->slot.holds > 0 || sandbox->changed_prev)

@@ -23,7 +23,8 @@ struct sandbox {
     struct node *node;
     const char *id;
     struct slot slot;
-    bool unsaved; /* The journal lacks a change of slot.record. */
+    bool unsaved;   /* The journal lacks a change of slot.record. */
+    bool is_acting; /* It counts in the node's `acting`. */
 
     struct backend_box *box;       /* While anything of it may exist. */
     const struct backend_ops *ops; /* The box's. */
