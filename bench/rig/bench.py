@@ -10,6 +10,8 @@ from rig import report
 from rig.plots import Panel
 from rig.stack import Stack
 
+WARM_UP_S_MAX = 60
+
 
 @dataclasses.dataclass
 class Bench:
@@ -50,6 +52,10 @@ class Bench:
         if self.home:
             return contextlib.nullcontext(Stack(self.home))
         return self.new_stack({"stack.images": images})
+
+    def warm_up(self, stack: Stack) -> None:
+        """Brings the broker to the speed that it has from its first minute of work on."""
+        stack.warm_up(WARM_UP_S_MAX * min(self.size, 1))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[report.Cell]]) -> None:
         self.remark(report.table(header, rows))

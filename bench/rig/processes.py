@@ -25,6 +25,16 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)  # The id that clock_getcpuclockid() makes.
 
 
+def threads_cpu_seconds(pid: int, word: str) -> float:
+    """Of the process's threads that have this word in their names."""
+    total_ns = 0
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            if word in (thread / "comm").read_text():
+                total_ns += int((thread / "schedstat").read_text().split()[0])
+    return total_ns / 1e9
+
+
 def family_cpu_seconds(pid: int) -> float:
     """With that of its children, alive or reaped."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

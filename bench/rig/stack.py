@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import subprocess
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from rig import processes
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DSEC_BUILD", ROOT / "build"))
 CACHE = Path(os.environ.get("DSEC_STACK_CACHE", "/var/cache/dsec"))
+COMPILING_SHARE_MAX = 0.03
 
 
 def _settings(path: Path) -> configparser.ConfigParser:
@@ -63,6 +65,21 @@ class Stack:
         """The services that run, by name: "kafka", "postgres", "placer", "lifecycle" and so on."""
         services = json.loads(self.cli("status", "--json"))["services"]
         return {service["name"]: service["pid"] for service in services if service["running"]}
+
+    def warm_up(self, seconds_max: float) -> None:
+        """Runs episodes until Java has all but stopped compiling the broker."""
+        broker = self.pids().get("kafka")
+        deadline = time.monotonic() + seconds_max
+        with self.job() as job:
+            while broker and (began := time.monotonic()) < deadline:
+                before_s = processes.threads_cpu_seconds(broker, "Compiler")
+                while time.monotonic() < min(began + 2, deadline):
+                    episodes = [job.episode(secrets.token_hex(8)) for _ in range(20)]
+                    episodes[0].sandbox("busybox", runtime="direct").run(["true"])
+                    episodes[0].end()
+                spent_s = processes.threads_cpu_seconds(broker, "Compiler") - before_s
+                if 0 <= spent_s < COMPILING_SHARE_MAX * (time.monotonic() - began):
+                    return
 
     def cpu_meter(self, **others: int) -> processes.CpuMeter:
         """Counts from now the CPU time of each service, this process, and the others named."""

@@ -31,7 +31,8 @@ const struct config_key config_keys_up[] = {
     {"stack.reapers", CONFIG_NUMBER, "1", 1, 8},
     {"stack.cache", CONFIG_TEXT, "/var/cache/dsec", 0, 0},
     {"stack.images", CONFIG_TEXT, "busybox python base dsec-sdk", 0, 0},
-    {"stack.java_options", CONFIG_TEXT, "-Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1", 0, 0},
+    {"stack.java_options", CONFIG_TEXT, "-Xmx1g -XX:+UseSerialGC -XX:+UseTransparentHugePages", 0,
+     0},
     {"stack.start_timeout", CONFIG_SECONDS, "180", 1, 0},
     {"stack.log_size", CONFIG_SIZE, "16M", 4096, 1 << 30},
     /* `dsec up` gives this to one keeper, which then bounds the files *.log in it. */

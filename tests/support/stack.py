@@ -13,6 +13,11 @@ from support.waiting import process_is_gone, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DSEC_BUILD", ROOT / "build"))
+SETTINGS = {
+    "stack.start_timeout": 400,
+    # No broker lives long enough to repay Java's optimising compiler.
+    "stack.java_options": "-Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1",
+}
 
 
 class Stack:
@@ -28,7 +33,7 @@ class Stack:
         if not file.has_option("stack", "host"):
             # With an address of its own, no stack can take the port of another's dead service.
             host = ".".join(["127", *(str(1 + secrets.randbelow(254)) for _ in range(3))])
-            settings = {"stack.host": host, "stack.start_timeout": 400, **settings}
+            settings = {"stack.host": host, **SETTINGS, **settings}
         for key, value in settings.items():
             section, name = key.split(".", 1)
             text = str(value).lower() if isinstance(value, bool) else str(value)
