@@ -1,14 +1,14 @@
 /* How a launcher starts dsec-init. Constants only: there is nothing to link.
  *
  *   dsec-init --listen FD --capabilities HEX [--seccomp FD] [--join FD]...
- *             [--memory-events FD] [--oom-eventfd FD] [--outer-oom-eventfd FD]
+ *             [--memory-events FD] [--oom-eventfd FD] [--outer-oom-eventfd FD] [--ready FD]
  *
  * FDs are decimal numbers of inherited descriptors, in any order. Init closes all others, ignores
  * its environment, and reports a failed start on stderr with exit status 1. It is static and needs
  * no path of its own: start it with fexecve() or as /proc/self/fd/N.
  *
  * The launcher has by then:
- *  - made it PID 1 and uid 0, in its final root, with /proc, /dev/null, /dev/fd, /dev/ptmx and
+ *  - made it PID 1 and uid 0, in its root, with /proc, /dev/null, /dev/fd, /dev/ptmx and
  *    /dev/pts there, the loopback interface up, setgroups() allowed and gid 1 mapped;
  *  - given it the workload's capabilities plus INIT_EXTRA_CAPABILITIES (bounding, permitted and
  *    effective), and left no_new_privs off, so that sudo works;
@@ -56,6 +56,10 @@
  * options every kill counts as the sandbox's own. */
 #define INIT_OPTION_OOM_EVENTFD "--oom-eventfd"
 #define INIT_OPTION_OUTER_OOM_EVENTFD "--outer-oom-eventfd"
+
+/* Init closes it once it has opened its files in /proc and /dev. It uses no other path before its
+ * first connection, so until then the launcher may move those mounts to another root and pivot. */
+#define INIT_OPTION_READY "--ready"
 
 /* Init holds commands' input and output, within bounds that stay below this. Idle, it needs
  * about 100 KiB. */

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/cleanup.h"
 #include "init/child.h"
 #include "init/confine.h"
 #include "init/refusals.h"
@@ -30,8 +31,11 @@ static int open_fixtures(struct init *init, struct dsec_error *err)
 static int start(struct init *init, struct dsec_error *err)
 {
     int refusals_fd = -1;
-    if (open_fixtures(init, err) < 0 || loop_open(&init->loop, err) < 0 ||
-        child_watch(init, err) < 0 || confine_init(&init->settings, &refusals_fd, err) < 0)
+    if (open_fixtures(init, err) < 0)
+        return dsec_error_code(err);
+    fd_release(&init->settings.ready_fd);
+    if (loop_open(&init->loop, err) < 0 || child_watch(init, err) < 0 ||
+        confine_init(&init->settings, &refusals_fd, err) < 0)
         return dsec_error_code(err);
     rlim_t open_files = init->settings.open_files.rlim_max;
     (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){open_files, open_files});

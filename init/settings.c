@@ -9,7 +9,7 @@
 #include "common/base/memory.h"
 #include "common/base/text.h"
 
-#define SINGLE_FDS 5
+#define SINGLE_FDS 6
 
 static int *find_slot(struct settings *settings, const char *option)
 {
@@ -19,6 +19,7 @@ static int *find_slot(struct settings *settings, const char *option)
     } slots[] = {
         {INIT_OPTION_LISTEN, &settings->listen_fd},
         {INIT_OPTION_SECCOMP, &settings->seccomp_fd},
+        {INIT_OPTION_READY, &settings->ready_fd},
         {INIT_OPTION_MEMORY_EVENTS, &settings->memory_events_fd},
         {INIT_OPTION_OOM_EVENTFD, &settings->oom_fd},
         {INIT_OPTION_OUTER_OOM_EVENTFD, &settings->outer_oom_fd},
@@ -39,9 +40,9 @@ static int compare_fds(const void *left, const void *right)
 int settings_complete(struct settings *settings, struct dsec_error *err)
 {
     (void)getrlimit(RLIMIT_NOFILE, &settings->open_files);
-    int kept[SINGLE_FDS + INIT_JOINS_MAX] = {settings->listen_fd, settings->seccomp_fd,
+    int kept[SINGLE_FDS + INIT_JOINS_MAX] = {settings->listen_fd,        settings->seccomp_fd,
                                              settings->memory_events_fd, settings->oom_fd,
-                                             settings->outer_oom_fd};
+                                             settings->outer_oom_fd,     settings->ready_fd};
     size_t count = SINGLE_FDS;
     for (size_t i = 0; i < settings->join_count; i++)
         kept[count++] = settings->join_fds[i];

@@ -10,7 +10,7 @@
 #include "init/launch.h"
 
 struct settings {
-    int listen_fd, seccomp_fd;
+    int listen_fd, seccomp_fd, ready_fd;
     int memory_events_fd, oom_fd, outer_oom_fd;
     int join_fds[INIT_JOINS_MAX];
     size_t join_count;
@@ -22,6 +22,7 @@ struct settings {
 #define SETTINGS_NONE                                                                              \
     ((struct settings){.listen_fd = -1,                                                            \
                        .seccomp_fd = -1,                                                           \
+                       .ready_fd = -1,                                                             \
                        .memory_events_fd = -1,                                                     \
                        .oom_fd = -1,                                                               \
                        .outer_oom_fd = -1})

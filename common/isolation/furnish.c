@@ -30,19 +30,34 @@ static const char *inside(const char *path)
     return path + 1;
 }
 
-static int mount_file_systems(uint64_t memory_mb, struct dsec_error *err)
+/* One file system serves both: each costs kernel memory in every memory cgroup of the host. */
+int furnish_dev(const char *folder, uint64_t memory_mb, struct dsec_error *err)
 {
-    SCOPED_MEMORY char *shared_memory = policy_shared_memory(memory_mb);
+    SCOPED_MEMORY char *options = policy_dev_options(memory_mb);
+    SCOPED_MEMORY char *shared = text_format("%s/shm", folder);
+    struct mount_attr inert = {.attr_set = MOUNT_ATTR_NOEXEC | MOUNT_ATTR_NODEV};
+    if (mount("tmpfs", folder, "tmpfs", MS_NOSUID, options) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "mount /dev");
+    if (mkdir(shared, 0) < 0 || chmod(shared, 01777) < 0 ||
+        mount(shared, shared, NULL, MS_BIND, NULL) < 0 ||
+        mount_setattr(AT_FDCWD, shared, 0, &inert, sizeof inert) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "mount /dev/shm");
+    return 0;
+}
+
+static int mount_file_systems(const char *host_devices, struct dsec_error *err)
+{
     for (const struct policy_mount *row = policy_mounts; row->target; row++) {
         (void)mkdir(inside(row->target), 0755);
-        if (mount(row->type, inside(row->target), row->type, row->flags,
-                  row->data ? row->data : shared_memory) < 0)
+        if (mount(row->type, inside(row->target), row->type, row->flags, row->data) < 0)
             return dsec_fail(err, DSEC_OS, errno, "mount %s", row->target);
     }
-    for (size_t i = 0; i < COUNT_OF(devices); i++)
+    for (size_t i = 0; i < COUNT_OF(devices); i++) {
+        SCOPED_MEMORY char *source = text_format("%s%s", host_devices, strrchr(devices[i], '/'));
         if (mknod(inside(devices[i]), S_IFREG, 0) < 0 ||
-            mount(devices[i], inside(devices[i]), NULL, MS_BIND, NULL) < 0)
+            mount(source, inside(devices[i]), NULL, MS_BIND, NULL) < 0)
             return dsec_fail(err, DSEC_OS, errno, "mount %s", devices[i]);
+    }
     for (size_t i = 0; i < COUNT_OF(links); i++)
         if (symlink(links[i].value, inside(links[i].name)) < 0)
             return dsec_fail(err, DSEC_OS, errno, "make %s", links[i].name);
@@ -66,7 +81,7 @@ static int set_up_network(struct dsec_error *err)
     return 0;
 }
 
-static int guard_kernel_files(struct dsec_error *err)
+static int guard_kernel_files(const char *empty, struct dsec_error *err)
 {
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
     for (const char *const *path = policy_read_only_paths; *path; path++)
@@ -75,27 +90,45 @@ static int guard_kernel_files(struct dsec_error *err)
             errno != ENOENT)
             return dsec_fail(err, DSEC_OS, errno, "make %s read-only", *path);
 
-    const char *empty = NULL; /* One file system serves all folders: each costs kernel memory. */
     for (const char *const *path = policy_masked_paths; *path; path++) {
         struct stat status;
         if (stat(inside(*path), &status) < 0 && errno == ENOENT)
             continue;
         bool is_folder = S_ISDIR(status.st_mode);
-        const char *source = is_folder ? empty : "/dev/null";
+        const char *source = is_folder ? empty : inside("/dev/null");
         if (mount(source ? source : "tmpfs", inside(*path), "tmpfs", source ? MS_BIND : MS_RDONLY,
                   NULL) < 0)
             return dsec_fail(err, DSEC_OS, errno, "mask %s", *path);
-        if (is_folder)
+        if (!source)
             empty = inside(*path);
     }
     return 0;
 }
 
-int furnish_and_enter(uint64_t memory_mb, struct dsec_error *err)
+int furnish(uint64_t memory_mb, const char *host_devices, const char *empty, struct dsec_error *err)
 {
-    if (mount_file_systems(memory_mb, err) < 0 || set_up_network(err) < 0 ||
-        guard_kernel_files(err) < 0)
+    if (furnish_dev(inside("/dev"), memory_mb, err) < 0 ||
+        mount_file_systems(host_devices, err) < 0 || set_up_network(err) < 0)
         return dsec_error_code(err);
+    return guard_kernel_files(empty, err);
+}
+
+int furnish_move(const char *root, uint64_t memory_mb, struct dsec_error *err)
+{
+    const char *const trees[] = {"/proc", "/sys", "/dev"};
+    SCOPED_MEMORY char *options = policy_dev_options(memory_mb);
+    if (mount(NULL, inside("/dev"), NULL, MS_REMOUNT | MS_NOSUID, options) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "size /dev/shm");
+    for (size_t i = 0; i < COUNT_OF(trees); i++) {
+        SCOPED_MEMORY char *target = text_format("%s%s", root, trees[i]);
+        if (move_mount(AT_FDCWD, inside(trees[i]), AT_FDCWD, target, 0) < 0)
+            return dsec_fail(err, DSEC_OS, errno, "move %s", trees[i]);
+    }
+    return chdir(root) < 0 ? dsec_fail(err, DSEC_OS, errno, "enter the root") : 0;
+}
+
+int furnish_enter(struct dsec_error *err)
+{
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0 ||
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return dsec_fail(err, DSEC_OS, errno, "leave the host's files");

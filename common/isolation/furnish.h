@@ -13,6 +13,15 @@ int furnish_platform_layer(const char *folder, const char *resolver, struct dsec
 /* Makes a path of the image read-only. DSEC_INVALID if there is none such. */
 int furnish_protect(int root_fd, const char *wanted, struct dsec_error *err);
 
-/* Mounts /proc, /sys and /dev below the working directory, brings loopback up, and makes that
- * directory the root. */
-int furnish_and_enter(uint64_t memory_mb, struct dsec_error *err);
+/* Mounts /dev, which is `folder`, and /dev/shm. */
+int furnish_dev(const char *folder, uint64_t memory_mb, struct dsec_error *err);
+
+/* Mounts /proc, /sys and /dev below the working directory, and brings loopback up. The folder
+ * `empty` masks others; if it is NULL, one is made. */
+int furnish(uint64_t memory_mb, const char *host_devices, const char *empty,
+            struct dsec_error *err);
+/* Moves those mounts to another root, sized anew, and the working directory with them. */
+int furnish_move(const char *root, uint64_t memory_mb, struct dsec_error *err);
+
+/* Makes the working directory the root of all processes that share ours, and unmounts the rest. */
+int furnish_enter(struct dsec_error *err);

@@ -12,10 +12,8 @@ enum { INERT = MS_NOSUID | MS_NOEXEC | MS_NODEV };
 const struct policy_mount policy_mounts[] = {
     {"/proc", "proc", INERT, ""},
     {"/sys", "sysfs", INERT | MS_RDONLY, ""},
-    {"/dev", "tmpfs", MS_NOSUID, "mode=755,size=1m,nr_inodes=1024"},
     {"/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC,
      "newinstance,ptmxmode=0666,mode=0620,gid=5,max=256"},
-    {"/dev/shm", "tmpfs", INERT, NULL},
     {0},
 };
 
@@ -97,8 +95,8 @@ uint64_t policy_workload_capabilities(void)
 }
 
 /* Its pages count as memory and cannot be killed. At half the limit, commands still fit. */
-char *policy_shared_memory(uint64_t memory_mb)
+char *policy_dev_options(uint64_t memory_mb)
 {
-    return text_format("mode=1777,size=%" PRIu64 "k,nr_inodes=%" PRIu64, memory_mb * 512,
+    return text_format("mode=755,size=%" PRIu64 "k,nr_inodes=%" PRIu64, memory_mb * 512,
                        memory_mb * 64);
 }

@@ -13,7 +13,7 @@ struct policy_mount {
     const char *target;
     const char *type;
     unsigned long flags;
-    const char *data; /* NULL stands for the sandbox's own policy_shared_memory(). */
+    const char *data;
 };
 
 struct policy_flag {
@@ -27,7 +27,7 @@ struct policy_pair {
 };
 
 /* Each table ends with a row of zeros. */
-extern const struct policy_mount policy_mounts[];
+extern const struct policy_mount policy_mounts[]; /* They follow furnish_dev. */
 extern const struct policy_flag policy_mount_flags[];
 extern const struct policy_flag policy_namespaces[];
 /* What init starts with. It keeps some from the workload. */
@@ -40,5 +40,5 @@ extern const char *const policy_read_only_paths[];
 uint64_t policy_mask(const struct policy_flag *table);
 uint64_t policy_workload_capabilities(void);
 
-/* The mount data of /dev/shm. The caller frees it. */
-char *policy_shared_memory(uint64_t memory_mb);
+/* The mount data of the tmpfs that holds /dev and /dev/shm. The caller frees it. */
+char *policy_dev_options(uint64_t memory_mb);

@@ -54,11 +54,11 @@ int packet_send(int socket_fd, const void *data, size_t size, const int *fds, si
     return 0;
 }
 
-int packet_receive(int socket_fd, void *data, size_t size, struct packet_fds *into,
-                   struct dsec_error *err)
+int packet_receive_some(int socket_fd, void *data, size_t least, size_t *size,
+                        struct packet_fds *into, struct dsec_error *err)
 {
     union control control = {.space = {0}};
-    struct iovec part = {data, size};
+    struct iovec part = {data, *size};
     struct msghdr message = {
         .msg_iov = &part,
         .msg_iovlen = 1,
@@ -77,9 +77,16 @@ int packet_receive(int socket_fd, void *data, size_t size, struct packet_fds *in
         return dsec_fail(err, DSEC_UNAVAILABLE, 0, "it closed the connection");
     if (message.msg_flags & MSG_CTRUNC)
         return dsec_fail(err, DSEC_OS, EMFILE, "receive descriptors");
-    if ((size_t)received != size || (message.msg_flags & MSG_TRUNC))
+    if ((size_t)received < least || (message.msg_flags & MSG_TRUNC))
         return dsec_fail(err, DSEC_PLATFORM, 0, "a packet has the wrong size for this version");
+    *size = received;
     return 0;
+}
+
+int packet_receive(int socket_fd, void *data, size_t size, struct packet_fds *into,
+                   struct dsec_error *err)
+{
+    return packet_receive_some(socket_fd, data, size, &size, into, err);
 }
 
 static struct sockaddr_un address_in(int folder_fd, const char *name)

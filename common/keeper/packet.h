@@ -25,6 +25,9 @@ int packet_send(int socket_fd, const void *data, size_t size, const int *fds, si
 /* Takes a packet of exactly `size` bytes. Its descriptors are added to `into`, even on failure. */
 int packet_receive(int socket_fd, void *data, size_t size, struct packet_fds *into,
                    struct dsec_error *err);
+/* Likewise, of `least` to `*size` bytes. Sets `size`. */
+int packet_receive_some(int socket_fd, void *data, size_t least, size_t *size,
+                        struct packet_fds *into, struct dsec_error *err);
 
 /* A socket called `name` in a folder whose path may be of any length. `type` is as for socket(2).
  * Listening replaces an old socket of that name. */

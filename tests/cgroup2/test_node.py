@@ -3,6 +3,7 @@
 import pytest
 
 from support import wait_until
+from support.spares import cgroup_name
 
 pytestmark = pytest.mark.cgroups
 
@@ -24,7 +25,9 @@ def test_a_restarted_node_adopts_running_and_paused_sandboxes(stack, episode):
     stack.kill_service("lifecycle")
     stack.start_service("lifecycle")
 
-    assert "frozen 1" in stack.on_node(f"cat {NODE_CGROUP}/{boxes[-1].id}/cgroup.events")
+    assert "frozen 1" in stack.on_node(
+        f"cat {NODE_CGROUP}/{cgroup_name(stack, boxes[-1])}/cgroup.events"
+    )
     for process in processes:
         process.write("still here")
         assert process.read().data == b"still here"
@@ -36,7 +39,7 @@ def test_only_a_paused_sandbox_is_swapped_out(stack, episode):
     before = box.run("md5sum /dev/shm/data")
 
     box.pause()
-    swapped = f"cat {NODE_CGROUP}/{box.id}/work/memory.swap.current"
+    swapped = f"cat {NODE_CGROUP}/{cgroup_name(stack, box)}/work/memory.swap.current"
     wait_until(lambda: int(stack.on_node(swapped)) >= 8 << 20, timeout=300)
 
     assert before.ok and box.run("md5sum /dev/shm/data").stdout == before.stdout

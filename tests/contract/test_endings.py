@@ -6,7 +6,7 @@ import pytest
 
 import dsec
 from support import wait_until
-from support.machines import processes_of, remains_of
+from support.machines import remains_of
 
 
 @pytest.mark.core
@@ -17,7 +17,7 @@ def test_ending_an_episode_ends_its_commands_and_leaves_nothing(stack, episode, 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(busy.run, "touch /began; sleep 600")
         wait_until(lambda: busy.run("test -e /began").ok)
-        assert processes_of(busy)
+        assert remains_of(stack, busy) and remains_of(stack, paused)
 
         episode.end()
 

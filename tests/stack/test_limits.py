@@ -10,6 +10,7 @@ import pytest
 
 import dsec
 from support import wait_until
+from support.spares import cgroup_name
 
 MIB = 1 << 20
 on_both = pytest.mark.parametrize("runtime", ["runc", "direct"])
@@ -28,12 +29,12 @@ while True:
 
 def cgroups_of(stack, box):
     """The sandbox's cgroup in each hierarchy."""
-    patterns = []
+    patterns, name = [], cgroup_name(stack, box)
     for line in stack.on_node("cat /proc/self/cgroup").splitlines():
         _, controllers, own = line.split(":", 2)
         top = Path("/sys/fs/cgroup", controllers.removeprefix("name="))
         for parent in [Path(own), *Path(own).parents]:
-            patterns.append(f"{shlex.quote(str(top / parent.relative_to('/')))}/dsec-*/{box.id}")
+            patterns.append(f"{shlex.quote(str(top / parent.relative_to('/')))}/dsec-*/{name}")
     return stack.on_node(f"ls -d {' '.join(patterns)} 2>/dev/null; true").splitlines()
 
 

@@ -85,6 +85,7 @@ class GuestStack(Stack):
 
     def __init__(self, home):
         super().__init__(home)
+        self.node_states = STATE
         self.machine = None
         self.lock = threading.Lock()
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support.spares import cgroup_name
+
 CACHE = Path(os.environ.get("DSEC_STACK_CACHE", "/var/cache/dsec"))
 
 needs_machines = pytest.mark.skipif(
@@ -16,12 +18,12 @@ needs_machines = pytest.mark.skipif(
 )
 
 
-def processes_of(box):
+def processes_of(box, cgroup=None):
     """The processes in the sandbox's cgroups, by name."""
     found = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if f"/{box.id}/" in (entry / "cgroup").read_text():
+            if f"/{cgroup or box.id}/" in (entry / "cgroup").read_text():
                 found[(entry / "comm").read_text().strip()] = int(entry.name)
     return found
 
@@ -41,8 +43,9 @@ def folders_of(stack, box):
 
 
 def remains_of(stack, box):
-    cgroups = [path for path, _, _ in os.walk("/sys/fs/cgroup") if box.id in path]
-    return [*processes_of(box), *folders_of(stack, box), *cgroups]
+    name = cgroup_name(stack, box)
+    cgroups = [path for path, _, _ in os.walk("/sys/fs/cgroup") if name in path]
+    return [*processes_of(box, name), *folders_of(stack, box), *cgroups]
 
 
 def tell_qemu(stack, box, command):

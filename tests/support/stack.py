@@ -25,6 +25,8 @@ class Stack:
 
     def __init__(self, home):
         self.home = Path(home)
+        self.node_states = f"{self.home}/nodes/*"  # A pattern for `on_node`.
+        self.cgroup_names = {}  # By sandbox.
 
     def configure(self, settings):
         """Adds {"section.name": value} to dsec.conf. It counts for services started later."""

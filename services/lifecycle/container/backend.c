@@ -113,6 +113,7 @@ static void close_backend(struct backend *backend)
         reclaim_stop(box->reclaim);
     for (int i = 0; i < LANE_COUNT; i++)
         workers_free(backend->lanes[i]);
+    spares_free(backend->spares);
     while (backend->boxes)
         box_release(backend->boxes);
     if (backend->tend_timer)
@@ -120,6 +121,7 @@ static void close_backend(struct backend *backend)
     launcher_free(backend->launcher);
     pool_free(backend->pool);
     hierarchies_free(backend->hierarchies);
+    fd_release(&backend->home_fd);
     fd_release(&backend->init_fd);
     fd_release(&backend->filter_fd);
     free(backend->boxes_folder);
@@ -138,6 +140,10 @@ static int open_backend(struct event_base *loop, const struct config *config, st
     backend->loop = loop;
     backend->config = config;
     backend->init_fd = backend->filter_fd = -1;
+    backend->home_fd = open("/proc/thread-self/ns/mnt", O_RDONLY | O_CLOEXEC);
+    if (backend->home_fd < 0)
+        return dsec_fail(err, DSEC_OS, errno, "open the node's mount namespace");
+    backend->spares = spares_new(backend);
     backend->state = realpath(config_text(config, "node.state"), NULL);
     if (!backend->state)
         return dsec_fail(err, DSEC_OS, errno, "find node.state");
@@ -193,7 +199,7 @@ static int connect_to_init(struct backend_box *box, int *ret_fd, struct dsec_err
     if (folder_fd < 0)
         return dsec_fail(err, DSEC_OS, errno, "open %s", box->folder);
     if (packet_connect(folder_fd, BOX_SOCKET, SOCK_STREAM | SOCK_NONBLOCK, ret_fd, err) < 0)
-        return dsec_wrap(err, "reach init of %s", box->cgroup.id);
+        return dsec_wrap(err, "reach init of %s", box->id);
     return 0;
 }
 
@@ -203,7 +209,7 @@ static int open_network(struct backend_box *box, int *ret_fd, struct dsec_error 
     SCOPED_FD fd = open(path, O_RDONLY | O_CLOEXEC);
     /* If init still lives, its id was not reused meanwhile. */
     if (fd < 0 || syscall(SYS_pidfd_send_signal, box->pid_fd, 0, NULL, 0) < 0)
-        return dsec_fail(err, DSEC_OS, errno, "open the network of %s", box->cgroup.id);
+        return dsec_fail(err, DSEC_OS, errno, "open the network of %s", box->id);
     *ret_fd = fd_move(&fd);
     return 0;
 }

@@ -1,6 +1,4 @@
 /* A box's operations, as a queue of tasks that workers run one at a time. */
-#include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <utlist.h>
@@ -11,7 +9,7 @@
 #include "common/base/text.h"
 #include "services/lifecycle/container/container.h"
 
-enum { DEATH_TIMEOUT_MS = 60000, LOG_MAX_BYTES = 4096 };
+enum { LOG_MAX_BYTES = 4096 };
 
 struct task {
     const char *verb;
@@ -24,11 +22,14 @@ struct task {
 
     struct backend_box *box;
     struct backend_spec spec; /* A deep copy. */
+    struct backend_box *spare;
     struct backend_usage usage;
     struct buffer findings;
     bool paused;
     struct task *prev, *next;
 };
+
+static int start(struct task *task, struct dsec_error *err);
 
 static void task_free(struct task *task)
 {
@@ -42,7 +43,7 @@ static int run_task(void *context, struct dsec_error *err)
 {
     struct task *task = context;
     if (task->work(task, err) < 0)
-        return dsec_wrap(err, "%s container %s", task->verb, task->box->cgroup.id);
+        return dsec_wrap(err, "%s container %s", task->verb, task->box->id);
     return 0;
 }
 
@@ -52,6 +53,8 @@ static void on_task_done(void *context, const struct dsec_error *failure)
     struct backend_box *box = task->box;
     if (box->backend->closing)
         return;
+    if (task->work == start)
+        spares_end_start(box->backend->spares, task->spare);
     if (!failure && task->finish)
         task->finish(task);
     backend_done done = task->done;
@@ -78,18 +81,17 @@ int box_new(struct backend *backend, const char *id, const struct backend_observ
 {
     if (backend_check_id(id, err) < 0)
         return dsec_error_code(err);
-    SCOPED_MEMORY char *volume = pool_path(backend->pool, id);
     struct backend_box *box = memory_new(1, sizeof *box);
     *box = (struct backend_box){
         .backend = backend,
         .cgroup.hierarchies = backend->hierarchies,
         .observer = observer ? *observer : (struct backend_observer){0},
         .folder = text_format("%s/%s", backend->boxes_folder, id),
-        .upper = text_format("%s/" LAUNCH_UPPER, volume),
         .pid_fd = -1,
         .audited = json_object(),
     };
-    (void)text_put(box->cgroup.id, sizeof box->cgroup.id, "%s", id);
+    (void)text_put(box->id, sizeof box->id, "%s", id);
+    box_set_birth_id(box, id);
     DL_APPEND(backend->boxes, box);
     *ret = box;
     return 0;
@@ -125,8 +127,8 @@ static void on_death(UNUSED evutil_socket_t fd, UNUSED short what, void *context
     SCOPED_BUFFER words = {0};
     SCOPED_MEMORY char *path = text_format("%s/" BOX_LOG, box->folder);
     if (file_read(AT_FDCWD, path, LOG_MAX_BYTES, &words, &err) == 0 && words.size > 0)
-        log_warning_about(&(struct log_subject){.sandbox_id = box->cgroup.id},
-                          "init died, and said: %s", (char *)words.data);
+        log_warning_about(&(struct log_subject){.sandbox_id = box->id}, "init died, and said: %s",
+                          (char *)words.data);
     if (box->observer.died)
         box->observer.died(box->observer.context, "its init died");
 }
@@ -158,8 +160,7 @@ static int grasp_init(struct backend_box *box, struct dsec_error *err)
 
 static int measure(struct task *task, UNUSED struct dsec_error *err)
 {
-    cgroup_usage(&task->box->cgroup, &task->usage);
-    task->usage.disk_bytes = pool_volume_bytes(task->box->backend->pool, task->box->cgroup.id);
+    box_measure(task->box, &task->usage);
     return 0;
 }
 
@@ -171,43 +172,45 @@ static void give_usage(struct task *task)
 
 static int destroy(struct task *task, struct dsec_error *err)
 {
-    struct backend_box *box = task->box;
-    reclaim_stop(box->reclaim);
-    if (box->pid_fd < 0)
-        cgroup_locate(&box->cgroup);
-    /* Init's death takes its PID namespace along, and is reported only when that is empty. */
-    struct pollfd death = {.fd = box->pid_fd, .events = POLLIN};
-    (void)syscall(SYS_pidfd_send_signal, box->pid_fd, SIGKILL, NULL, 0);
-    if (box->pid_fd < 0 || cgroup_is_frozen(&box->cgroup))
-        cgroup_kill(&box->cgroup);
-    if (box->pid_fd >= 0 && TEMP_FAILURE_RETRY(poll(&death, 1, DEATH_TIMEOUT_MS)) != 1)
-        return dsec_fail(err, DSEC_UNAVAILABLE, 0, "a process still waits in the kernel after %d s",
-                         DEATH_TIMEOUT_MS / 1000);
-    (void)measure(task, err);
-    if (cgroup_remove(&box->cgroup, err) < 0 ||
-        pool_remove_volume(box->backend->pool, box->cgroup.id, err) < 0)
-        return dsec_error_code(err);
-    return file_remove_tree(AT_FDCWD, box->folder, err);
+    return box_remove(task->box, &task->usage, err);
+}
+
+static int fail_start(struct backend_box *box, struct dsec_error *err)
+{
+    if (err->code == DSEC_NOT_FOUND)
+        err->code = DSEC_PLATFORM;
+    struct dsec_error later;
+    if (box_remove(box, NULL, &later) < 0)
+        log_warning("clean up after a failed start: %s", later.text);
+    return dsec_error_code(err);
 }
 
 static int start(struct task *task, struct dsec_error *err)
 {
-    if (access(task->box->folder, F_OK) == 0)
+    struct backend_box *box = task->box;
+    if (access(box->folder, F_OK) == 0)
         return dsec_fail(err, DSEC_CONFLICT, 0, "it exists already");
-    if (start_sandbox(task->box, &task->spec, err) == 0 && grasp_init(task->box, err) == 0)
-        return 0;
-    if (err->code == DSEC_NOT_FOUND)
-        err->code = DSEC_PLATFORM;
-    struct dsec_error later;
-    if (destroy(task, &later) < 0)
-        log_warning("clean up after a failed start: %s", later.text);
-    return dsec_error_code(err);
+    if (start_sandbox(box, &task->spec, task->spare, err) < 0 ||
+        (box->pid_fd < 0 && grasp_init(box, err) < 0))
+        return fail_start(box, err);
+    return 0;
+}
+
+static int make_spare(struct task *task, struct dsec_error *err)
+{
+    return spare_make(task->box, err) < 0 ? fail_start(task->box, err) : 0;
+}
+
+void box_make_spare(struct backend_box *box, backend_done done, void *context)
+{
+    submit(box, (struct task){"make", LANE_START, .work = make_spare}, done, context);
 }
 
 void box_start(struct backend_box *box, const struct backend_spec *spec, backend_done done,
                void *context)
 {
     struct task task = {"start", LANE_START, start, watch_init, .spec = backend_spec_copy(spec)};
+    task.spare = spares_begin_start(box->backend->spares, spec);
     submit(box, task, done, context);
 }
 
@@ -216,7 +219,7 @@ static int adopt(struct task *task, struct dsec_error *err)
     json_auto_t *layers = NULL;
     if (record_read(task->box, &task->box->pid, &layers, err) < 0)
         return dsec_error_code(err);
-    cgroup_locate(&task->box->cgroup);
+    box_locate(task->box);
     task->paused = cgroup_is_frozen(&task->box->cgroup);
     return grasp_init(task->box, err);
 }

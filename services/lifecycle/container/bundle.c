@@ -25,13 +25,13 @@ static json_t *flag_names(const struct policy_flag *table, uint64_t mask)
     return array;
 }
 
-static json_t *mounts(uint64_t memory_mb)
+/* The stage has mounted /dev already. */
+static json_t *mounts(void)
 {
     json_t *array = json_array();
     for (const struct policy_mount *row = policy_mounts; row->target; row++) {
         json_t *options = flag_names(policy_mount_flags, row->flags);
-        SCOPED_MEMORY char *data =
-            row->data ? text_copy(row->data) : policy_shared_memory(memory_mb);
+        SCOPED_MEMORY char *data = text_copy(row->data);
         for (char *rest = data, *option; (option = strsep(&rest, ",")) && *option;)
             (void)json_array_append_new(options, json_string(option));
         (void)json_array_append_new(array,
@@ -86,10 +86,10 @@ static void add_binds(json_t *config, const char *const *binds, size_t count)
 int bundle_write(int folder_fd, const struct launch_request *request, const char *const *binds,
                  const char *const *arguments, const char *cgroup_path, struct dsec_error *err)
 {
-    json_auto_t *config = json_pack(
-        "{ss ss s{ss} so so so}", "ociVersion", "1.0.2", "hostname", POLICY_HOSTNAME, "root",
-        "path", LAUNCH_ROOT, "process", process_section(arguments), "mounts",
-        mounts(request->memory_mb), "linux", linux_section(request->first_id, cgroup_path));
+    json_auto_t *config =
+        json_pack("{ss ss s{ss} so so so}", "ociVersion", "1.0.2", "hostname", POLICY_HOSTNAME,
+                  "root", "path", LAUNCH_ROOT, "process", process_section(arguments), "mounts",
+                  mounts(), "linux", linux_section(request->first_id, cgroup_path));
     add_binds(config, binds, request->bind_count);
     SCOPED_MEMORY char *text = config ? json_dumps(config, JSON_COMPACT) : NULL;
     if (!text)

@@ -95,9 +95,7 @@ static int limit_v1(const struct cgroup *cgroup, const struct backend_spec *spec
 static int limit_v2(const struct cgroup *cgroup, const struct backend_spec *spec, uint64_t quota_us,
                     struct dsec_error *err)
 {
-    if (set_text(cgroup, 0, "cgroup.subtree_control", "+cpu +memory +pids", err) < 0 ||
-        make_folder(cgroup->hierarchies->folders[0], cgroup->id, "init", err) < 0 ||
-        set_number(cgroup, 0, "work/memory.max", spec->memory_mb << 20, err) < 0 ||
+    if (set_number(cgroup, 0, "work/memory.max", spec->memory_mb << 20, err) < 0 ||
         (set_number(cgroup, 0, "work/memory.swap.max", 0, err) < 0 && err->os_errno != ENOENT) ||
         set_number(cgroup, 0, "work/cpu.max", quota_us, err) < 0)
         return dsec_error_code(err);
@@ -114,9 +112,9 @@ void cgroup_locate(struct cgroup *cgroup)
     }
 }
 
-int cgroup_create(struct cgroup *cgroup, const struct backend_spec *spec, struct dsec_error *err)
+int cgroup_make(struct cgroup *cgroup, bool best_effort, struct dsec_error *err)
 {
-    if (spec->best_effort && cgroup->hierarchies->idle)
+    if (best_effort && cgroup->hierarchies->idle)
         cgroup->hierarchies = cgroup->hierarchies->idle;
     const struct hierarchies *hierarchies = cgroup->hierarchies;
     for (const struct hierarchy *each = hierarchies->all;
@@ -125,10 +123,37 @@ int cgroup_create(struct cgroup *cgroup, const struct backend_spec *spec, struct
             (each->controllers & LIMITING &&
              make_folder(each->folder, cgroup->id, "work", err) < 0))
             return dsec_error_code(err);
+    if (hierarchies->unified &&
+        (set_text(cgroup, 0, "cgroup.subtree_control", "+cpu +memory +pids", err) < 0 ||
+         make_folder(hierarchies->folders[0], cgroup->id, "init", err) < 0))
+        return dsec_error_code(err);
+    return 0;
+}
+
+int cgroup_limit(const struct cgroup *cgroup, const struct backend_spec *spec,
+                 struct dsec_error *err)
+{
+    const struct hierarchies *hierarchies = cgroup->hierarchies;
     uint64_t quota_us = MAX((uint64_t)spec->cpu_millis * PERIOD_US / 1000, QUOTA_MIN_US);
     if ((hierarchies->unified ? limit_v2 : limit_v1)(cgroup, spec, quota_us, err) < 0)
         return dsec_error_code(err);
     return set_number(cgroup, CONTROLLER_PIDS, "work/pids.max", spec->pids, err);
+}
+
+/* The freezer's goes last, so that the old name leads to the processes while any is left. */
+int cgroup_rename(const struct cgroup *old, const struct cgroup *cgroup, struct dsec_error *err)
+{
+    for (unsigned freezer = 0; freezer <= 1 && !text_equal(old->id, cgroup->id); freezer++)
+        for (size_t i = 0; i < cgroup->hierarchies->count; i++) {
+            const struct hierarchy *each = &cgroup->hierarchies->all[i];
+            if (!each->controllers || (each->controllers >> CONTROLLER_FREEZER & 1) != freezer)
+                continue;
+            SCOPED_MEMORY char *from = text_format("%s/%s", each->folder, old->id);
+            SCOPED_MEMORY char *to = text_format("%s/%s", each->folder, cgroup->id);
+            if (rename(from, to) < 0)
+                return dsec_fail(err, DSEC_OS, errno, "rename cgroup %s", from);
+        }
+    return 0;
 }
 
 char *cgroup_runtime_path(const struct cgroup *cgroup)

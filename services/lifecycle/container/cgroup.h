@@ -18,11 +18,14 @@ struct cgroup {
     char id[BACKEND_MAX_ID_LENGTH + 1];
 };
 
-/* `hierarchies` is the node's at first. For a best-effort sandbox both change it to their `idle`.
- */
-int cgroup_create(struct cgroup *cgroup, const struct backend_spec *spec, struct dsec_error *err);
-/* For one that another process may have made. */
+/* `hierarchies` is the node's at first. For a best-effort sandbox these two change it to their
+ * `idle`. The first is for one that another process may have made. */
 void cgroup_locate(struct cgroup *cgroup);
+int cgroup_make(struct cgroup *cgroup, bool best_effort, struct dsec_error *err);
+int cgroup_limit(const struct cgroup *cgroup, const struct backend_spec *spec,
+                 struct dsec_error *err);
+/* Does nothing if the ids are the same, as they must be on v2. */
+int cgroup_rename(const struct cgroup *old, const struct cgroup *cgroup, struct dsec_error *err);
 /* Kills whatever is still in them. Succeeds if they are gone. The id "" is the node's own. */
 int cgroup_remove(const struct cgroup *cgroup, struct dsec_error *err);
 

@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <sched.h>
 
+#include "common/base/buffer.h"
 #include "services/lifecycle/container/launcher.h"
 #include "services/lifecycle/container/pool.h"
 #include "services/lifecycle/container/reclaim.h"
@@ -11,10 +12,12 @@
 /* In a sandbox's folder. */
 #define BOX_SOCKET "init.socket"
 #define BOX_LOG "log"
+#define BOX_BIRTH_ID "birth-id" /* A symbolic link, if it was a spare. */
 /* In the pool: the platform's layer, on top of every image. No id has a dot. */
 #define PLATFORM_LAYER "platform.layer"
 
 #define RUNTIME_DIRECT "direct"
+#define SPARE_PREFIX "spare-"
 
 /* Work of one kind cannot use up the threads of another. */
 enum lane { LANE_START, LANE_CONTROL, LANE_DESTROY, LANE_RECLAIM, LANE_POOL, LANE_COUNT };
@@ -28,6 +31,8 @@ struct backend {
     struct hierarchies *hierarchies;
     struct pool *pool;
     struct launcher *launcher;
+    struct spares *spares;
+    int home_fd;            /* The node's mount namespace. */
     int init_fd, filter_fd; /* Sealed files that all sandboxes share. */
     cpu_set_t cpus;
     atomic_uint started, next_cpu;
@@ -37,13 +42,18 @@ struct backend {
     bool closing;
 };
 
-/* While one of its tasks runs, the worker owns `pid`, `pid_fd`, `reclaim` and `audited`. */
+/* While one of its tasks runs, the worker owns `cgroup`, all from `birth_id` to `pid_fd`, `reclaim`
+ * and `audited`. */
 struct backend_box {
     struct backend *backend;
+    char id[BACKEND_MAX_ID_LENGTH + 1];
     struct cgroup cgroup;
     struct backend_observer observer;
     char *folder;
+    /* Its id, or that of the spare that it was. The volume keeps this name, as do v2's cgroups. */
+    char birth_id[BACKEND_MAX_ID_LENGTH + 1];
     char *upper;
+    uint32_t first_id; /* The host's id for its root. Known while it starts. */
     pid_t pid;
     int pid_fd;
     struct event *death;
@@ -74,11 +84,37 @@ void box_usage(struct backend_box *box, struct backend_usage *ret_usage, backend
                void *context);
 void box_export(struct backend_box *box, const char **ret_folder, backend_done done, void *context);
 void box_audit(struct backend_box *box, backend_done done, void *context);
+void box_make_spare(struct backend_box *box, backend_done done, void *context);
+
+/* parts.c: what a box has on the host. */
+void box_set_birth_id(struct backend_box *box, const char *id);
+/* These block. The first is for a box that an earlier lifecycle may have made. */
+void box_locate(struct backend_box *box);
+void box_measure(const struct backend_box *box, struct backend_usage *ret_usage);
+/* Kills and removes all. `ret_usage` may be NULL. */
+int box_remove(struct backend_box *box, struct backend_usage *ret_usage, struct dsec_error *err);
 
 /* start.c. The program of an OCI runtime, RUNTIME_DIRECT, or NULL if the table lacks the name. */
 const char *start_find_runtime(const struct config *config, const char *name);
-/* Blocks. Sets `pid`. After a failure the caller removes what was made. */
-int start_sandbox(struct backend_box *box, const struct backend_spec *spec, struct dsec_error *err);
+/* Blocks. Sets `pid`, and `pid_fd` if it is direct. `spare` may be NULL. After a failure the caller
+ * removes what was made. */
+int start_sandbox(struct backend_box *box, const struct backend_spec *spec,
+                  struct backend_box *spare, struct dsec_error *err);
+
+/* blank.c. Both block. */
+int blank_make(struct backend_box *box, const struct backend_spec *spec, struct dsec_error *err);
+int blank_fill(struct backend_box *box, const struct backend_spec *spec, struct dsec_error *err);
+
+/* spares.c, on the loop. */
+struct spares *spares_new(struct backend *backend);
+/* Blocks. Destroys them, once no worker is left. Accepts NULL. */
+void spares_free(struct spares *spares);
+/* These enclose every start. The first lends a spare, if one is ready and fits. */
+struct backend_box *spares_begin_start(struct spares *spares, const struct backend_spec *spec);
+void spares_end_start(struct spares *spares, struct backend_box *spare);
+/* On a worker. */
+int spare_make(struct backend_box *spare, struct dsec_error *err);
+int spare_hand_over(struct backend_box *spare, struct backend_box *box, struct dsec_error *err);
 
 /* record.c: what a later lifecycle needs to know. It exists once the start has succeeded. */
 int record_write(const struct backend_box *box, const struct backend_spec *spec,

@@ -1,4 +1,5 @@
-/* Between lifecycle and dsec-spawner: one packet for each sandbox, and one in reply. */
+/* Between lifecycle and dsec-spawner: one packet for each sandbox, and replies on its own socket.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -6,19 +7,16 @@
 #include <sys/types.h>
 
 #include "common/base/error.h"
+#include "services/lifecycle/container/root.h"
 
 /* The spawner mounts over this in its own namespace. Unlike the state folder, it exists on every
  * host, and a sandbox's unprivileged ids may walk to it. */
 #define LAUNCH_STAGE "/dev/shm"
-#define LAUNCH_ROOT LAUNCH_STAGE "/root"
+#define LAUNCH_ROOT LAUNCH_STAGE "/" ROOT_FOLDER
 #define LAUNCH_BINDS LAUNCH_STAGE "/binds" /* The host's side of each bind, by its number. */
 
-/* The two folders in a sandbox's writable mount. */
-#define LAUNCH_UPPER "upper"
-#define LAUNCH_WORK "work"
-
 enum {
-    LAUNCH_VERSION = 2,
+    LAUNCH_VERSION = 3,
     LAUNCH_SOCKET_FD = 3, /* The spawner's end. */
     LAUNCH_TEXT_BYTES = 32768,
     LAUNCH_MAX_ARGUMENTS = 64,
@@ -27,8 +25,13 @@ enum {
     LAUNCH_PROGRAM_FD = 3,
 };
 
-/* Its descriptors, in order: the socket for the reply; `entry_count` ways into init's cgroups;
- * `inherited_count` for init; a detached mount for writes; `layer_count` of layers, lowest first.
+/*
+ * Its descriptors, in order: the socket for replies; `entry_count` ways into init's cgroups;
+ * `inherited_count` for init; and, for a runtime, the mounts of struct root_plan.
+ *
+ * A direct request makes a blank (see blank.c). The first reply has init's id and a pidfd. Init
+ * inherits the socket after the other descriptors, and closes it when it is ready. A second reply
+ * says why it never will be.
  */
 struct launch_request {
     uint32_t version;
@@ -38,10 +41,11 @@ struct launch_request {
     uint32_t protect_count, bind_count, argument_count;
     bool direct;  /* The arguments are init's. Otherwise they are an OCI runtime's. */
     bool unified; /* The one entry is a cgroup v2 folder. Otherwise each is a `tasks` file. */
+    uint32_t text_bytes;          /* The packet ends with them. */
     char text[LAUNCH_TEXT_BYTES]; /* Protected paths, binds and arguments, each with a NUL. */
 };
 
 struct launch_reply {
-    pid_t pid;               /* Init's, on the direct path. */
+    pid_t pid;
     struct dsec_error error; /* Its code is 0 on success. */
 };

@@ -1,5 +1,6 @@
 #include "services/lifecycle/container/launcher.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -11,7 +12,7 @@
 #include "common/base/memory.h"
 #include "common/base/process.h"
 
-enum { LAUNCH_TIMEOUT_S = 300 };
+enum { LAUNCH_TIMEOUT_MS = 300000 };
 
 struct launcher {
     const char *state;
@@ -88,20 +89,33 @@ void launcher_free(struct launcher *launcher)
 static int send_request(struct launcher *launcher, const struct launch_request *request,
                         const int *fds, size_t count, struct dsec_error *err)
 {
+    size_t size = offsetof(struct launch_request, text) + request->text_bytes;
     pthread_mutex_lock(&launcher->lock);
-    int status = packet_send(launcher->fd, request, sizeof *request, fds, count, err);
+    int status = packet_send(launcher->fd, request, size, fds, count, err);
     if (status == DSEC_UNAVAILABLE || launcher->fd < 0) {
         log_warning("the spawner is gone; starting another");
         status = start_spawner(launcher, err);
         if (status == 0)
-            status = packet_send(launcher->fd, request, sizeof *request, fds, count, err);
+            status = packet_send(launcher->fd, request, size, fds, count, err);
     }
     pthread_mutex_unlock(&launcher->lock);
     return status;
 }
 
+static int take_reply(int fd, pid_t *ret_pid, struct packet_fds *into, struct dsec_error *err)
+{
+    struct launch_reply reply;
+    if (packet_receive(fd, &reply, sizeof reply, into, err) < 0)
+        return dsec_wrap(err, "await the spawner");
+    if (reply.error.code < 0)
+        *err = reply.error;
+    *ret_pid = reply.pid;
+    return reply.error.code;
+}
+
 int launcher_launch(struct launcher *launcher, const struct launch_request *request,
-                    const struct packet_fds *fds, pid_t *ret_pid, struct dsec_error *err)
+                    const struct packet_fds *fds, pid_t *ret_pid, int *ret_pid_fd,
+                    struct dsec_error *err)
 {
     SCOPED_FD ours = -1;
     SCOPED_FD theirs = -1;
@@ -113,16 +127,17 @@ int launcher_launch(struct launcher *launcher, const struct launch_request *requ
         return dsec_wrap(err, "ask the spawner");
     fd_release(&theirs);
 
-    const struct timeval timeout = {.tv_sec = LAUNCH_TIMEOUT_S};
-    (void)setsockopt(ours, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
-    struct launch_reply reply;
-    SCOPED_PACKET_FDS unused = {0};
-    if (packet_receive(ours, &reply, sizeof reply, &unused, err) < 0)
-        return dsec_wrap(err, "await the spawner");
-    if (reply.error.code < 0) {
-        *err = reply.error;
+    /* One wake-up: the other end closes when all is said. */
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){ours, POLLRDHUP, 0}, 1, LAUNCH_TIMEOUT_MS)) != 1)
+        return dsec_fail(err, DSEC_PLATFORM, 0, "the spawner gave no answer in %d s",
+                         LAUNCH_TIMEOUT_MS / 1000);
+    pid_t pid = 0;
+    SCOPED_PACKET_FDS received = {0};
+    if (take_reply(ours, &pid, &received, err) < 0)
         return dsec_error_code(err);
-    }
-    *ret_pid = reply.pid;
-    return 0;
+    if (!request->direct)
+        return 0;
+    *ret_pid = pid;
+    *ret_pid_fd = received.count > 0 ? received.fds[--received.count] : -1;
+    return recv(ours, &(char){0}, 1, MSG_PEEK) == 0 ? 0 : take_reply(ours, &pid, &received, err);
 }

@@ -14,6 +14,7 @@ int launcher_new(const char *state, const struct hierarchies *hierarchies, struc
 void launcher_free(struct launcher *launcher);
 
 /* Blocks until init runs. Safe on many threads; replaces a spawner that died. `fds` are all of the
- * request's but the first. `ret_pid` is 0 unless the request is direct. */
+ * request's but the first. Only a direct request sets the results, and may do so on failure too. */
 int launcher_launch(struct launcher *launcher, const struct launch_request *request,
-                    const struct packet_fds *fds, pid_t *ret_pid, struct dsec_error *err);
+                    const struct packet_fds *fds, pid_t *ret_pid, int *ret_pid_fd,
+                    struct dsec_error *err);

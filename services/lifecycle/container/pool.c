@@ -237,14 +237,21 @@ static uint64_t volume_id(const struct pool *pool, const char *name)
     return fd >= 0 && ioctl(fd, BTRFS_IOC_INO_LOOKUP, &lookup) == 0 ? lookup.treeid : 0;
 }
 
-int pool_create_volume(const struct pool *pool, const char *name, uint64_t limit_mb,
+int pool_create_volume(const struct pool *pool, const char *name, int *ret_fd,
                        struct dsec_error *err)
 {
     bool limits = pool->image_fd >= 0;
     if ((limits ? on_volume(pool, BTRFS_IOC_SUBVOL_CREATE, name) : mkdirat(pool->fd, name, 0755)) <
-        0)
+            0 ||
+        (*ret_fd = openat(pool->fd, name, O_PATH | O_CLOEXEC)) < 0)
         return dsec_fail(err, DSEC_OS, errno, "make a volume in the disk pool");
-    if (!limits)
+    return 0;
+}
+
+int pool_limit_volume(const struct pool *pool, const char *name, uint64_t limit_mb,
+                      struct dsec_error *err)
+{
+    if (pool->image_fd < 0)
         return 0;
     struct btrfs_ioctl_qgroup_limit_args quota = {
         .qgroupid = volume_id(pool, name),

@@ -23,8 +23,10 @@ int pool_remove(const char *folder, struct dsec_error *err);
 
 /* The path of a volume, or of another name in the pool. The caller frees it. */
 char *pool_path(const struct pool *pool, const char *name);
-int pool_create_volume(const struct pool *pool, const char *name, uint64_t limit_mb,
+int pool_create_volume(const struct pool *pool, const char *name, int *ret_fd,
                        struct dsec_error *err);
+int pool_limit_volume(const struct pool *pool, const char *name, uint64_t limit_mb,
+                      struct dsec_error *err);
 /* Succeeds if it is gone. */
 int pool_remove_volume(const struct pool *pool, const char *name, struct dsec_error *err);
 uint64_t pool_volume_bytes(const struct pool *pool, const char *name);

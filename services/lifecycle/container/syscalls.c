@@ -12,6 +12,7 @@
 #include "common/base/memory.h"
 #include "common/base/text.h"
 #include "common/isolation/policy.h"
+#include "services/lifecycle/container/verdicts.h"
 
 /* Init answers these with EPERM, and reports them. */
 #define EVIDENCE SCMP_ACT_NOTIFY
@@ -32,6 +33,7 @@ struct rule {
     struct scmp_arg_cmp when[2]; /* All that are given must hold. */
 };
 
+/* A call that a guard with conditions names is allowed when none of them holds. */
 static const struct rule guards[] = {
     {"mount umount2 pivot_root fsopen fsconfig fsmount fspick move_mount open_tree mount_setattr "
      "setns init_module finit_module delete_module kexec_load kexec_file_load bpf reboot swapon "
@@ -101,27 +103,40 @@ static const struct rule allowed = {
     SCMP_ACT_ALLOW,
     {{0}}};
 
-enum { NEW_TIME_NAMESPACE = 0x80, OPTIMIZE_AS_TREE = 2 };
+enum { NEW_TIME_NAMESPACE = 0x80 };
 
 DEFINE_CLEANUP(scmp_filter_ctx, seccomp_release)
 
+/* Most calls are judged by their number alone. Libseccomp compiles the rules for the others. */
+struct filter {
+    uint32_t verdicts[VERDICTS_COUNT];
+    scmp_filter_ctx by_arguments;
+};
+
 /* These return 0 or a negative errno, like libseccomp. */
-static int add_rule(scmp_filter_ctx filter, const struct rule *rule)
+static int add_rule(struct filter *filter, const struct rule *rule)
 {
     unsigned conditions = (rule->when[0].op != 0) + (rule->when[1].op != 0);
     SCOPED_MEMORY char *names = text_copy(rule->names);
     int status = 0;
     for (char *rest = names, *name; status == 0 && (name = strsep(&rest, " "));) {
         int number = seccomp_syscall_resolve_name(name);
+        if (number >= VERDICTS_COUNT - 1)
+            return -ERANGE;
         if (number >= 0)
-            status = seccomp_rule_add_array(filter, rule->action, number, conditions, rule->when);
+            filter->verdicts[number] = conditions ? VERDICT_GO_ON : rule->action;
+        if (number >= 0 && conditions)
+            status = seccomp_rule_add_array(filter->by_arguments, rule->action, number, conditions,
+                                            rule->when);
     }
     return status;
 }
 
-static int add_guards(scmp_filter_ctx filter)
+static int add_rules(struct filter *filter)
 {
-    int status = 0;
+    for (size_t i = 0; i < VERDICTS_COUNT; i++)
+        filter->verdicts[i] = SCMP_ACT_ERRNO(ENOSYS);
+    int status = add_rule(filter, &allowed);
     for (size_t i = 0; i < COUNT_OF(guards) && status == 0; i++)
         status = add_rule(filter, &guards[i]);
     uint64_t namespaces = policy_mask(policy_namespaces) | NEW_TIME_NAMESPACE;
@@ -138,44 +153,20 @@ static int add_guards(scmp_filter_ctx filter)
     return status;
 }
 
-static int add_allowed(scmp_filter_ctx filter)
-{
-    return add_rule(filter, &allowed);
-}
-
-static int compile(uint32_t fallback, int (*add)(scmp_filter_ctx), struct buffer *into,
-                   struct dsec_error *err)
-{
-    SCOPED(seccomp_release) scmp_filter_ctx filter = seccomp_init(fallback);
-    SCOPED_FD fd = memfd_create("filter", MFD_CLOEXEC);
-    if (!filter || fd < 0)
-        return dsec_fail(err, DSEC_OS, errno, "begin the seccomp filter");
-    int status = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS));
-    if (status == 0)
-        status = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMIZE_AS_TREE);
-    if (status == 0)
-        status = add(filter);
-    if (status == 0)
-        status = seccomp_export_bpf(filter, fd);
-    if (status < 0)
-        return dsec_fail(err, DSEC_OS, -status, "compile the seccomp filter");
-    (void)lseek(fd, 0, SEEK_SET);
-    return file_read_fd(fd, BPF_MAXINSNS * sizeof(struct sock_filter), into, err);
-}
-
-/* Libseccomp cannot allow a call "except with these arguments". So the guards are a program of
- * their own, which goes on to the list of allowed calls wherever it would have allowed. */
 int syscalls_compile(struct buffer *into, struct dsec_error *err)
 {
-    size_t start = into->size;
-    if (compile(SCMP_ACT_ALLOW, add_guards, into, err) < 0)
+    SCOPED(seccomp_release) scmp_filter_ctx by_arguments = seccomp_init(SCMP_ACT_ALLOW);
+    SCOPED_FD fd = memfd_create("filter", MFD_CLOEXEC);
+    if (!by_arguments || fd < 0)
+        return dsec_fail(err, DSEC_OS, errno, "begin the seccomp filter");
+    struct filter filter = {.by_arguments = by_arguments};
+    int status = add_rules(&filter) ?: seccomp_export_bpf(by_arguments, fd);
+    if (status < 0)
+        return dsec_fail(err, DSEC_OS, -status, "compile the seccomp filter");
+    if (verdicts_compile(seccomp_arch_native(), filter.verdicts, into, err) < 0)
         return dsec_error_code(err);
-    struct sock_filter *program = (struct sock_filter *)(into->data + start);
-    size_t count = (into->size - start) / sizeof *program;
-    for (size_t i = 0; i < count; i++)
-        if (program[i].code == (BPF_RET | BPF_K) && program[i].k == SCMP_ACT_ALLOW)
-            program[i] = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, count - i - 1);
-    return compile(SCMP_ACT_ERRNO(ENOSYS), add_allowed, into, err);
+    (void)lseek(fd, 0, SEEK_SET);
+    return file_read_fd(fd, BPF_MAXINSNS * sizeof(struct sock_filter), into, err);
 }
 
 void syscalls_name(uint32_t architecture, uint32_t number, char *ret_name, size_t size)

@@ -65,7 +65,7 @@ static int make_surroundings(struct backend_box *box, struct dsec_error *err)
     struct backend_spec limits = box->spec;
     limits.memory_mb = vm_describe(box).memory_mb + MONITOR_MEMORY_MB;
     limits.pids = MONITOR_THREADS;
-    return cgroup_create(&box->cgroup, &limits, err) ?: tap_create(box->folder, err);
+    return cgroup_make(&box->cgroup, limits.best_effort, err) ?: cgroup_limit(&box->cgroup, &limits, err) ?: tap_create(box->folder, err);
 }
 
 static bool has_layer(const struct backend_spec *spec, const char *path)

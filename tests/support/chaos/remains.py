@@ -5,6 +5,8 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from support.spares import PREFIX, ready_spares
+
 MOUNT_POINT_WORD, BACKING_FILE_WORD = 5, 2
 
 
@@ -90,21 +92,30 @@ class Remains:
                         yield f"file {folder}/{part}/{name}"
 
     def beyond_services(self, sandbox_ids):
-        """What a stack that is up should not hold once these sandboxes, its only ones, are dead."""
+        """What a stack that is up should not hold once these sandboxes, its only ones, are dead.
+
+        It may hold spare containers that are ready."""
+        spares = ready_spares(self.stack)
+
+        def of_a_spare(text):
+            return any(spare in text for spare in spares)
+
         services = {name: service["pid"] for name, service in self.stack.services().items()}
         own = set(services.values())
         processes, parent_of = self._processes(), parents()
         strays = [
             line
             for pid, line in processes.items()
-            if pid in parent_of and not {pid, parent_of[pid]} & own
+            if pid in parent_of
+            and not {pid, parent_of[pid]} & own
+            and not of_a_spare(_read(f"/proc/{pid}/cgroup"))
         ]
         for keeper in (pid for name, pid in services.items() if name.startswith("keeper")):
             mounts = self._mounts([keeper])
             named = [*mounts, *self._files(keeper)]
-            strays += [line for line in named if any(sandbox in line for sandbox in sandbox_ids)]
+            marks = [*sandbox_ids, f"/{PREFIX}"]
+            strays += [line for line in named if any(mark in line for mark in marks)]
             strays += _doubled(mounts, MOUNT_POINT_WORD)
         strays += _doubled(self._loop_devices(), BACKING_FILE_WORD)
-        return strays + [
-            line for line in self._cgroups() if Path(line).name not in self.cgroup_names
-        ]
+        strays += [line for line in self._cgroups() if Path(line).name not in self.cgroup_names]
+        return [line for line in strays if not of_a_spare(line)]

@@ -60,6 +60,7 @@ int rig_set_up(void **state)
     require(config_load(NULL, &rig->config, &err), &err);
     require(config_set(rig->config, "node.state", rig->folder, &err), &err);
     require(config_set(rig->config, "container.disk_floor", "64M", &err), &err);
+    require(config_set(rig->config, "container.spares", "0", &err), &err);
     rig_reopen(rig);
     return 0;
 }

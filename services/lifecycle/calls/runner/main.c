@@ -97,6 +97,7 @@ int main(int count, char **arguments)
         (void)fprintf(stderr, "%s: %s\n", RUNNER_PROGRAM, err.text);
         return EXIT_FAILURE;
     }
+    fd_release(&runner.settings.ready_fd);
     (void)prctl(PR_SET_NAME, RUNNER_PROGRAM);
     (void)umask(022);
     /* Fixed, so that a large task's memory goes back to the kernel before the next fork. */

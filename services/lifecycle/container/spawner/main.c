@@ -1,5 +1,4 @@
 /* dsec-spawner: starts sandboxes for lifecycle, whose threads and size forbid it to clone. */
-#include <linux/sched.h>
 #include <mntent.h>
 #include <sched.h>
 #include <signal.h>
@@ -13,13 +12,14 @@
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/log.h"
+#include "common/base/memory.h"
 #include "common/base/text.h"
+#include "common/isolation/furnish.h"
 #include "services/lifecycle/container/spawner/stage.h"
 
 DEFINE_CLEANUP(FILE *, endmntent)
 
-/* Every sandbox starts from a copy of this namespace. Layers would make that slow, and be pinned.
- */
+/* Every runtime starts in a copy of this namespace. Layers would make that slow, and be pinned. */
 static int drop_mounts_below(const char *state, struct dsec_error *err)
 {
     SCOPED(endmntent) FILE *table = setmntent("/proc/self/mounts", "re");
@@ -44,7 +44,37 @@ static void reset_signals(void)
         (void)syscall(SYS_rt_sigaction, number, default_action, NULL, sizeof(uint64_t));
 }
 
-static int prepare(const char *state, struct dsec_error *err)
+/* What OCI runtimes see: the host's files. */
+static int make_host_view(const char *state, int *ret_fd, struct dsec_error *err)
+{
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+        mount("dsec", LAUNCH_STAGE, "tmpfs", 0, "mode=755") < 0 || mkdir(LAUNCH_ROOT, 0755) < 0 ||
+        (*ret_fd = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC)) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "set up the spawner's mount namespace");
+    return drop_mounts_below(state, err);
+}
+
+/* Each direct sandbox starts from a copy of the spawner's namespace, so that has only what it takes
+ * to furnish one. A user namespace may mount /proc and /sys only where they are in full view. */
+static int enter_bare_root(struct dsec_error *err)
+{
+    const char *const folders[] = {"proc", "sys", "dev", BARE_DEVICES, BARE_EMPTY, ROOT_FOLDER};
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        mount("dsec", LAUNCH_ROOT, "tmpfs", 0, "mode=755") < 0 || chdir(LAUNCH_ROOT) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "make the bare root");
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        (void)mkdir(folders[i], 0755);
+    if (mount("/dev", BARE_DEVICES, NULL, MS_BIND | MS_REC, NULL) < 0 ||
+        mount("proc", "proc", "proc", 0, NULL) < 0 || mount("sysfs", "sys", "sysfs", 0, NULL) < 0 ||
+        mount("tmpfs", BARE_EMPTY, "tmpfs", MS_RDONLY, NULL) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "fill the bare root");
+    while (umount2(BARE_DEVICES "/shm", MNT_DETACH | UMOUNT_NOFOLLOW) == 0 ||
+           umount2(BARE_DEVICES "/pts", MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
+        continue;
+    return furnish_enter(err);
+}
+
+static int prepare(const char *state, int *ret_host_view_fd, struct dsec_error *err)
 {
     reset_signals();
     (void)umask(022);
@@ -52,68 +82,39 @@ static int prepare(const char *state, struct dsec_error *err)
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
     /* A core would go to the host's handler. */
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
-        mount("dsec", LAUNCH_STAGE, "tmpfs", 0, "mode=755") < 0 || chdir(LAUNCH_STAGE) < 0 ||
-        mkdir(LAUNCH_ROOT, 0755) < 0)
-        return dsec_fail(err, DSEC_OS, errno, "set up the spawner's mount namespace");
-    return drop_mounts_below(state, err);
+    return make_host_view(state, ret_host_view_fd, err) ?: enter_bare_root(err);
 }
 
-static void reply(int fd, const struct launch_reply *message)
-{
-    struct dsec_error err;
-    (void)packet_send(fd, message, sizeof *message, NULL, 0, &err);
-}
-
-/* On cgroup v2, being born in a cgroup takes microseconds, and moving there milliseconds. */
-static pid_t fork_stage(const struct stage *stage)
-{
-    if (!stage->request->unified || stage->request->entry_count == 0)
-        return fork();
-    struct clone_args arguments = {
-        .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = stage->entry_fds[0]};
-    return (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
-}
-
-/* A process for each request: one that waits for a cold layer holds up no other. */
-static int hand_to_stage(struct launch_request *request, const struct packet_fds *fds,
-                         struct dsec_error *err)
+static int start(struct launch_request *request, size_t size, const struct packet_fds *fds,
+                 int host_view_fd, struct dsec_error *err)
 {
     struct stage stage;
-    if (stage_parse(request, fds, &stage, err) < 0)
+    if (stage_parse(request, size, fds, &stage, err) < 0)
         return dsec_error_code(err);
-    pid_t pid = fork_stage(&stage);
-    if (pid != 0)
-        return pid < 0 ? dsec_fail(err, DSEC_OS, errno, "fork the spawner") : 0;
-    (void)close(LAUNCH_SOCKET_FD);
-    (void)signal(SIGCHLD, SIG_DFL);
-    struct launch_reply outcome = {0};
-    if (stage_run(&stage, &outcome.pid, &outcome.error) == 0)
-        outcome.error.code = DSEC_OK;
-    reply(stage.reply_fd, &outcome);
-    _exit(EXIT_SUCCESS);
+    return request->direct ? direct_start(&stage, err) : runtime_start(&stage, host_view_fd, err);
 }
 
 int main(int argc, char **argv)
 {
     struct dsec_error err;
+    int host_view_fd = -1;
     if (argc != 2) {
         log_error("dsec-lifecycle starts this program; it is of no use alone");
         return EXIT_FAILURE;
     }
-    if (prepare(argv[1], &err) < 0) {
+    if (prepare(argv[1], &host_view_fd, &err) < 0) {
         log_error("%s", err.text);
         return EXIT_FAILURE;
     }
     for (;;) {
         struct launch_request request;
-        struct launch_reply failure = {0};
+        size_t size = sizeof request;
         SCOPED_PACKET_FDS fds = {0};
-        int status =
-            packet_receive(LAUNCH_SOCKET_FD, &request, sizeof request, &fds, &failure.error);
+        int status = packet_receive_some(LAUNCH_SOCKET_FD, &request,
+                                         offsetof(struct launch_request, text), &size, &fds, &err);
         if (status < 0 && fds.count == 0)
             return EXIT_SUCCESS; /* Lifecycle is gone. */
-        if (status < 0 || hand_to_stage(&request, &fds, &failure.error) < 0)
-            reply(fds.fds[0], &failure);
+        if (status < 0 || start(&request, size, &fds, host_view_fd, &err) < 0)
+            stage_report(fds.fds[0], &err);
     }
 }

@@ -1,39 +1,40 @@
-/* The stage is a short-lived child of the spawner that starts one sandbox. */
+/* A stage is the child of the spawner that starts one sandbox. */
 #pragma once
 
 #include "common/keeper/packet.h"
 #include "services/lifecycle/backend.h"
 #include "services/lifecycle/container/launch.h"
 
+/* In the bare root, beside /proc, /sys, /dev and ROOT_FOLDER. */
+#define BARE_DEVICES "devices" /* The host's /dev. */
+#define BARE_EMPTY "empty"     /* Masks the folders of all sandboxes. */
+
 /* A request, taken apart. It points into the request and its descriptors. */
 struct stage {
     const struct launch_request *request;
-    int reply_fd, writable_fd;
-    const int *entry_fds, *inherited_fds, *layer_fds;
-    char *protect[BACKEND_MAX_PROTECTED_PATHS + 1];
+    int reply_fd;
+    const int *entry_fds, *inherited_fds, *mount_fds;
+    char *protect[BACKEND_MAX_PROTECTED_PATHS];
     char *binds[2 * BACKEND_MAX_BINDS];
     char *arguments[LAUNCH_MAX_ARGUMENTS + 1];
 };
 
-int stage_parse(struct launch_request *request, const struct packet_fds *fds, struct stage *ret,
-                struct dsec_error *err);
+int stage_parse(struct launch_request *request, size_t size, const struct packet_fds *fds,
+                struct stage *ret, struct dsec_error *err);
 
-/* Starts the sandbox. It changes this process for good: exit afterwards. */
-int stage_run(const struct stage *stage, pid_t *ret_pid, struct dsec_error *err);
+/* Leaves /dev/null as 0 and 1, then the inherited descriptors, then `last_fd` unless it is NULL,
+ * and no others for the next exec. It keeps `last_fd` valid. */
+int stage_arrange_fds(const struct stage *stage, int *last_fd, struct dsec_error *err);
 
-/* Leaves /dev/null as 0 and 1, then the inherited descriptors, and no others for the next exec. */
-int stage_arrange_fds(const struct stage *stage, struct dsec_error *err);
+/* Gives the user namespace of a child its ids. `ret_fd`, unless NULL, gets the namespace. */
+int stage_map_ids(const struct stage *stage, pid_t pid, int *ret_fd, struct dsec_error *err);
 
-/* root.c: mounts the sandbox's files at LAUNCH_ROOT, with owners as the user namespace maps them.
- */
-int root_mount(const struct stage *stage, int user_namespace_fd, struct dsec_error *err);
+/* The host's OOM killer takes this process and its descendants before any service. */
+int stage_volunteer(pid_t pid, struct dsec_error *err);
 
-/* binds.c. The first runs as the host's root, and fills LAUNCH_BINDS. The direct launcher calls the
- * other two before and after it changes the root. */
-int binds_stage(const struct stage *stage, struct dsec_error *err);
-int binds_take(const struct stage *stage, struct packet_fds *into, struct dsec_error *err);
-int binds_attach(const struct stage *stage, const struct packet_fds *trees, struct dsec_error *err);
+void stage_report(int reply_fd, const struct dsec_error *failure);
 
-/* direct.c: starts init on LAUNCH_ROOT, and returns when it runs. */
-int direct_start(const struct stage *stage, int user_namespace_fd, pid_t *ret_pid,
-                 struct dsec_error *err);
+/* Both return once the stage is forked, and it replies. */
+int direct_start(const struct stage *stage, struct dsec_error *err);
+/* The runtime gets a copy of this mount namespace. */
+int runtime_start(const struct stage *stage, int host_view_fd, struct dsec_error *err);
