@@ -47,7 +47,8 @@ class Stopwatch:
 
 async def train_in_python(stack: Stack, name: str, count: int) -> list[tuple[float, float]]:
     started: list[tuple[float, float]] = []
-    boxes, numbers = [], iter(range(count))
+    boxes: list[dsec.AsyncSandbox] = []
+    numbers = iter(range(count))
 
     async def roll_out() -> None:
         for number in numbers:

@@ -119,9 +119,9 @@ def report(bench: Bench, run: Run, limited: Run, peaks: dict[str, int]) -> None:
             for what, each in [(f"{count:,}", run), (f"Then {more:,} under a quota", limited)]
         ],
     )
+    memory = {name: (kib / 1024, kib / count) for name, kib in peaks.items()}
     rows: list[list[str | float]] = [
-        [name, used, limited.cpu_us[name]]
-        + ([peaks[name] / 1024, peaks[name] / count] if name in peaks else ["", ""])
+        [name, used, limited.cpu_us[name], *memory.get(name, ("", ""))]
         for name, used in run.cpu_us.items()
     ]
     bench.table(

@@ -5,11 +5,12 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/base/memory.h"
+#include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/bus/topics.h"
 #include "common/model/outlet.h"
 
-enum { SANDBOXES_MAX = 4096 };
+enum { SANDBOXES_MAX = 4096, OTHER_LAYERS = 200, KEY_DIGITS = 16 };
 
 struct held {
     struct slot slot;
@@ -28,6 +29,13 @@ void node_init(struct node *node, struct site *site, size_t number)
     dsec__v1__resources__init(&node->core.capacity);
     dsec__v1__resources__init(&node->core.reserved);
     node->core.capacity.sandboxes = SANDBOXES_MAX;
+    /* So that its heartbeats are as large as those of a node that has been in use. */
+    stored_cache_init(&node->cached);
+    for (int i = 0; i < OTHER_LAYERS; i++) {
+        char digest[KEY_DIGITS + 1];
+        random_hex(digest, sizeof digest);
+        stored_cache_add(&node->cached, digest);
+    }
 }
 
 void node_clear(struct node *node)
@@ -39,8 +47,6 @@ void node_clear(struct node *node)
         slot_clear(&held->slot);
         free(held);
     }
-    for (size_t i = 0; i < node->layer_count; i++)
-        free(node->layers[i]);
 }
 
 /* Without an outbox, a record that is lost would never come again. */
@@ -74,9 +80,8 @@ static void drive(struct held *held, int64_t now_ms)
 
 static void cache_layers(struct node *node, const Dsec__V1__Plan *plan)
 {
-    for (size_t i = 0; i < plan->n_layers && node->layer_count < NODE_LAYERS_MAX; i++)
-        if (!text_listed(node->layers, node->layer_count, plan->layers[i]->digest))
-            node->layers[node->layer_count++] = text_copy(plan->layers[i]->digest);
+    for (size_t i = 0; i < plan->n_layers; i++)
+        stored_cache_add(&node->cached, plan->layers[i]->digest);
 }
 
 void site_advance(struct site *site)
@@ -122,8 +127,7 @@ void node_beat(struct node *node)
     status.backends = (char *[]){"container"};
     status.labels = (char *[]){"simulated"};
     status.n_backends = status.n_labels = 1;
-    status.layers = node->layers;
-    status.n_layers = node->layer_count;
+    status.cached = &node->cached.message;
     status.holdings = pointers;
     struct held *held = node->next_holding ? node->next_holding : node->held;
     for (; held && status.n_holdings < SLOT_HOLDINGS_MAX; held = held->hh.next) {

@@ -5,9 +5,10 @@
 #include <uthash.h>
 
 #include "common/bus/bus.h"
+#include "common/model/stored.h"
 #include "services/lifecycle/core/slot.h"
 
-enum { NODE_NAME_SIZE = 32, NODE_LAYERS_MAX = 256, NODE_ACTION_MS = 10 };
+enum { NODE_NAME_SIZE = 32, NODE_ACTION_MS = 10 };
 
 /* What the nodes of a process share. */
 struct site {
@@ -21,8 +22,7 @@ struct node {
     struct slot_core core;
     struct held *held;
     struct held *next_holding;
-    char *layers[NODE_LAYERS_MAX]; /* Of the sandboxes that it has started. */
-    size_t layer_count;
+    struct stored_cache cached;
     UT_hash_handle hh;
 };
 

@@ -31,8 +31,9 @@ static void on_order(void *context, const struct bus_record *record)
     struct host *host = context;
     struct node *node = NULL;
     HASH_FIND_STR(host->by_name, record->topic + strlen(BUS_ORDERS_PREFIX), node);
-    SCOPED_MESSAGE Dsec__V1__Order *order =
-        protobuf_unpack(&dsec__v1__order__descriptor, record->data, record->size);
+    SCOPED_ARENA(arena);
+    const Dsec__V1__Order *order =
+        protobuf_unpack_in(&arena, &dsec__v1__order__descriptor, record->data, record->size);
     if (node && order)
         node_obey(node, order);
 }

@@ -243,8 +243,9 @@ static void on_record(void *context, const struct bus_record *record)
     struct asker *asker = context;
     if (!asker->by_id && !asker->options.wants_fences(asker->options.context))
         return;
-    SCOPED_MESSAGE Dsec__V1__Event *event =
-        protobuf_unpack(&dsec__v1__event__descriptor, record->data, record->size);
+    SCOPED_ARENA(arena);
+    const Dsec__V1__Event *event =
+        protobuf_unpack_in(&arena, &dsec__v1__event__descriptor, record->data, record->size);
     if (!event)
         return;
     if (event->subject && may_fence_handles(event))
@@ -262,7 +263,7 @@ static void on_record(void *context, const struct bus_record *record)
                        "the answer has version %u, which needs a newer libdsec", event->version);
         conclude(question, NULL, &error);
     } else if (question) {
-        conclude(question, pointer_move(&event->answer), NULL);
+        conclude(question, protobuf_clone(event->answer), NULL);
     }
 }
 

@@ -1,15 +1,27 @@
 #include "common/base/digest.h"
 
 #include <openssl/evp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/text.h"
 
+/* With EVP_sha256(), each digest would look it up again, which takes longer than a short text. */
+static const EVP_MD *sha256(void)
+{
+    static EVP_MD *_Atomic found;
+    EVP_MD *known = atomic_load(&found), *fresh = known ? NULL : EVP_MD_fetch(NULL, "SHA256", NULL);
+    if (fresh && atomic_compare_exchange_strong(&found, &known, fresh))
+        return fresh;
+    EVP_MD_free(fresh);
+    return known;
+}
+
 struct digest *digest_begin(void)
 {
     EVP_MD_CTX *context = EVP_MD_CTX_new();
-    if (!context || !EVP_DigestInit_ex(context, EVP_sha256(), NULL))
+    if (!context || !EVP_DigestInit_ex(context, sha256(), NULL))
         abort();
     return (struct digest *)context;
 }

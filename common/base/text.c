@@ -26,13 +26,28 @@ char *text_format(const char *format, ...)
     return text;
 }
 
+static bool copy_into(char *buffer, size_t size, const char *text)
+{
+    if (size == 0)
+        return false;
+    text = text ? text : "";
+    size_t length = strnlen(text, size - 1);
+    bool fits = text[length] == '\0';
+    memmove(buffer, text, length);
+    buffer[length] = '\0';
+    return fits;
+}
+
 bool text_put(char *buffer, size_t size, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(buffer, size, format, arguments);
+    /* Most calls only copy, which printf takes ten times as long for. */
+    bool fits = strcmp(format, "%s") == 0
+                    ? copy_into(buffer, size, va_arg(arguments, const char *))
+                    : (size_t)vsnprintf(buffer, size, format, arguments) < size;
     va_end(arguments);
-    return length >= 0 && (size_t)length < size;
+    return fits;
 }
 
 const char *text_after(const char *text, const char *prefix)

@@ -69,8 +69,9 @@ static void on_record(void *context, const struct bus_record *record)
         controller->role->record(controller->context, record);
         return;
     }
-    SCOPED_MESSAGE Dsec__V1__NodeBeat *beat =
-        protobuf_unpack(&dsec__v1__node_beat__descriptor, record->data, record->size);
+    SCOPED_ARENA(arena);
+    const Dsec__V1__NodeBeat *beat =
+        protobuf_unpack_in(&arena, &dsec__v1__node_beat__descriptor, record->data, record->size);
     if (beat && beat->version == MODEL_VERSION)
         controller->role->node_beat(controller->context, beat);
     else

@@ -1,5 +1,6 @@
 #include "common/model/agenda.h"
 
+#include <sys/param.h>
 #include <utlist.h>
 
 #include "common/base/memory.h"
@@ -44,9 +45,15 @@ struct agenda_item *agenda_wake(struct agenda *agenda, const char *id)
 
 void agenda_wake_due(struct agenda *agenda, int64_t now_ms)
 {
-    for (struct agenda_item *item = agenda->items; item; item = item->hh.next)
+    if (now_ms < agenda->due_ms)
+        return;
+    agenda->due_ms = AGENDA_WHEN_WOKEN;
+    for (struct agenda_item *item = agenda->items; item; item = item->hh.next) {
         if (item->due_ms <= now_ms)
             wake(agenda, item);
+        else
+            agenda->due_ms = MIN(agenda->due_ms, item->due_ms);
+    }
 }
 
 void agenda_wake_first(struct agenda *agenda, size_t count)
@@ -74,6 +81,8 @@ bool agenda_step(struct agenda *agenda, agenda_visit visit, void *context)
     if (item->due_ms == AGENDA_DONE && !item->woken) {
         HASH_DEL(agenda->items, item);
         free(item);
+    } else {
+        agenda->due_ms = MIN(agenda->due_ms, item->due_ms);
     }
     return true;
 }
@@ -94,6 +103,7 @@ bool agenda_should_send(struct agenda_item *item, int kind, int64_t mark, int64_
         item->retry_ms *= 2;
     item->kind = kind;
     item->mark = mark;
-    item->retry_at_ms = now_ms + item->retry_ms;
+    int64_t backlog_ms = (int64_t)(HASH_COUNT(item) / AGENDA_ITEMS_PER_S) * 1000;
+    item->retry_at_ms = now_ms + MIN(item->retry_ms + backlog_ms, AGENDA_RETRY_MS_MAX);
     return true;
 }

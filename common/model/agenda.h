@@ -9,6 +9,8 @@ enum {
      */
     AGENDA_RETRY_MS = 2000,
     AGENDA_RETRY_MS_MAX = 16000,
+    /* A backlog takes time, and repeats would add to it: a second more for each so many items. */
+    AGENDA_ITEMS_PER_S = 4000,
 };
 
 /* What a visit returns, unless it is the time of the next one. */
@@ -33,6 +35,7 @@ struct agenda_item {
 struct agenda {
     struct agenda_item *items;
     struct agenda_item *woken;
+    int64_t due_ms; /* No item is due before. */
 };
 
 typedef int64_t (*agenda_visit)(void *context, struct agenda_item *item);
@@ -42,7 +45,7 @@ void agenda_clear(struct agenda *agenda);
 struct agenda_item *agenda_find(const struct agenda *agenda, const char *id);
 /* Adds the id if it is new. May be called from a visit, for another id. */
 struct agenda_item *agenda_wake(struct agenda *agenda, const char *id);
-/* Wakes those whose time has come. Its cost follows the number of items, so call it on a timer. */
+/* Wakes those whose time has come. If any has, it looks at all, so call it on a timer. */
 void agenda_wake_due(struct agenda *agenda, int64_t now_ms);
 /* Wakes the oldest, and has them visited in their order before all others. */
 void agenda_wake_first(struct agenda *agenda, size_t count);

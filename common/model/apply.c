@@ -140,7 +140,7 @@ bool model_apply(struct model *model, const Dsec__V1__Event *event, int64_t offs
 
 bool model_apply_bytes(struct model *model, const void *data, size_t size, int64_t offset)
 {
-    SCOPED_MESSAGE Dsec__V1__Event *event =
-        protobuf_unpack(&dsec__v1__event__descriptor, data, size);
-    return model_apply(model, event, offset);
+    SCOPED_ARENA(arena);
+    return model_apply(model, protobuf_unpack_in(&arena, &dsec__v1__event__descriptor, data, size),
+                       offset);
 }

@@ -9,16 +9,21 @@
 #include "common/base/text.h"
 #include "common/model/model.h"
 
-#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define DURATION_MS_MAX (UINT64_C(3650) * 24 * 3600 * 1000)
 
 enum { SHOWN_SIZE = 81, PATH_BYTES_MAX = 4095, OUTPUT_BYTES_MAX = 100 * 1024 * 1024 };
+
+/* Whatever the locale, and without a branch, since the digits of ids are random. */
+static bool is_alphanumeric(char byte)
+{
+    return ((unsigned)((byte | 0x20) - 'a') < 26) | ((unsigned)(byte - '0') < 10);
+}
 
 static bool made_of(const char *text, size_t length_max, const char *punctuation)
 {
     size_t length = strlen(text);
     for (size_t i = 0; i < length; i++)
-        if (!strchr(ALPHANUMERIC, text[i]) && !strchr(punctuation, text[i]))
+        if (!is_alphanumeric(text[i]) && !strchr(punctuation, text[i]))
             return false;
     return length > 0 && length <= length_max;
 }
@@ -53,7 +58,7 @@ int check_name(enum name_kind kind, const char *name, struct dsec_error *err)
         [NAME_PRINCIPAL] = {"principal", 128, "._-:+@/"},
     };
     if (made_of(name, rules[kind].length_max, rules[kind].punctuation) &&
-        strchr(ALPHANUMERIC "_", name[0]))
+        (is_alphanumeric(name[0]) || name[0] == '_'))
         return 0;
     char rule[160];
     text_put(rule, sizeof(rule),

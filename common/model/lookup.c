@@ -1,8 +1,6 @@
 /* Questions about a model. */
-#include <inttypes.h>
-
 #include "common/base/text.h"
-#include "common/model/model.h"
+#include "common/model/private.h"
 
 void model_job_key(const char *project, const char *job, char ret_key[MODEL_KEY_SIZE])
 {
@@ -57,9 +55,9 @@ struct model_sandbox *model_sandbox_named(const struct model_episode *episode, c
 struct model_host *model_host(const struct model *model, const char *name, uint64_t incarnation)
 {
     char key[MODEL_KEY_SIZE];
-    text_put(key, sizeof(key), "%s/%" PRIu64, name, incarnation);
+    size_t size = state_host_key(name, incarnation, key);
     struct model_host *host;
-    HASH_FIND_STR(model->hosts, key, host);
+    HASH_FIND(hh, model->hosts, key, size, host);
     return host;
 }
 

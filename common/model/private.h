@@ -23,6 +23,8 @@ void state_set_settling(struct model_sandbox *sandbox, bool settling);
 void state_enliven(struct model_sandbox *sandbox, struct model_plan *plan);
 void state_replan(struct model_sandbox *sandbox, const Dsec__V1__Plan *message);
 void state_retire(struct model *model, struct model_sandbox *sandbox);
+/* Returns its size. */
+size_t state_host_key(const char *name, uint64_t incarnation, char ret_key[MODEL_KEY_SIZE]);
 void state_place(struct model *model, struct model_sandbox *sandbox, const char *node,
                  uint64_t incarnation, const char *address);
 void state_unplace(struct model *model, struct model_sandbox *sandbox);

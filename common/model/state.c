@@ -1,6 +1,5 @@
 /* Makes, links and frees the model's parts, and keeps its counts. */
 #include <assert.h>
-#include <inttypes.h>
 #include <utlist.h>
 
 #include "common/base/memory.h"
@@ -63,9 +62,9 @@ struct model_job *state_add_job(struct model *model, const char *id, const char 
 struct model_episode *state_add_episode(struct model *model, struct model_job *job, const char *id,
                                         const char *name, uint32_t attempt)
 {
-    struct model_episode *episode = memory_new(1, sizeof(*episode));
+    struct model_episode *episode = memory_new(1, sizeof(*episode) + strlen(name) + 1);
     text_put(episode->id, sizeof(episode->id), "%s", id);
-    episode->name = text_copy(name);
+    episode->name = memcpy(episode + 1, name, strlen(name) + 1);
     episode->job = job;
     episode->attempt = attempt;
     DL_APPEND(job->episodes, episode);
@@ -78,9 +77,9 @@ struct model_episode *state_add_episode(struct model *model, struct model_job *j
 struct model_sandbox *state_add_sandbox(struct model *model, struct model_episode *episode,
                                         const char *id, const char *name)
 {
-    struct model_sandbox *sandbox = memory_new(1, sizeof(*sandbox));
+    struct model_sandbox *sandbox = memory_new(1, sizeof(*sandbox) + strlen(name) + 1);
     text_put(sandbox->id, sizeof(sandbox->id), "%s", id);
-    sandbox->name = text_copy(name);
+    sandbox->name = memcpy(sandbox + 1, name, strlen(name) + 1);
     sandbox->episode = episode;
     DL_APPEND(episode->sandboxes, sandbox);
     episode->sandbox_count++;
@@ -226,6 +225,14 @@ void state_retire(struct model *model, struct model_sandbox *sandbox)
     job->live_count--;
 }
 
+size_t state_host_key(const char *name, uint64_t incarnation, char ret_key[MODEL_KEY_SIZE])
+{
+    size_t length = strnlen(name, MODEL_KEY_SIZE - sizeof(incarnation));
+    memcpy(ret_key, &incarnation, sizeof(incarnation));
+    memcpy(ret_key + sizeof(incarnation), name, length);
+    return sizeof(incarnation) + length;
+}
+
 void state_place(struct model *model, struct model_sandbox *sandbox, const char *node,
                  uint64_t incarnation, const char *address)
 {
@@ -234,12 +241,15 @@ void state_place(struct model *model, struct model_sandbox *sandbox, const char 
         host = memory_new(1, sizeof(*host));
         host->name = text_copy(node);
         host->incarnation = incarnation;
-        host->key = text_format("%s/%" PRIu64, node, incarnation);
-        HASH_ADD_KEYPTR(hh, model->hosts, host->key, strlen(host->key), host);
+        char key[MODEL_KEY_SIZE];
+        size_t size = state_host_key(node, incarnation, key);
+        host->key = memory_copy(key, size);
+        HASH_ADD_KEYPTR(hh, model->hosts, host->key, size, host);
     }
-    char *copy = text_copy(address);
-    free(host->address);
-    host->address = copy;
+    if (!host->address || !text_equal(host->address, address)) {
+        free(host->address);
+        host->address = text_copy(address);
+    }
     host->users++;
     sandbox->host = host;
     if (sandbox->plan) {
@@ -274,7 +284,6 @@ static void remove_sandbox(struct model *model, struct model_sandbox *sandbox)
     protobuf_free(sandbox->verdict);
     free(sandbox->offence);
     free(sandbox->request_id);
-    free(sandbox->name);
     free(sandbox);
 }
 
@@ -287,7 +296,6 @@ static void remove_episode(struct model *model, struct model_episode *episode)
     protobuf_free(episode->reward);
     protobuf_free(episode->saved);
     free(episode->steps);
-    free(episode->name);
     free(episode);
 }
 

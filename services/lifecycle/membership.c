@@ -10,6 +10,7 @@
 #include "common/bus/reader.h"
 #include "common/bus/topics.h"
 #include "common/keeper/keeper.h"
+#include "common/model/stored.h"
 #include "services/lifecycle/pressure.h"
 #include "services/lifecycle/sandbox/sandbox.h"
 #include "services/lifecycle/standing.h"
@@ -30,7 +31,7 @@ struct membership {
     enum { NO_TOPICS, MAKING_TOPICS, CATCHING_UP, JOINED } stage;
     int64_t orders_offset, saved_orders_offset;
     bool beat_in_flight, asking_imagecache;
-    Dsec__V1__LayerCachedReply *cached;
+    struct stored_cache cached;
     size_t next_holding;
     uint64_t keeper_instance;
     struct dsec_error shortage;
@@ -132,10 +133,7 @@ static void send_beat(struct membership *membership)
     status.n_holdings = list_holdings(membership, holdings);
     for (size_t i = 0; i < status.n_holdings; i++)
         pointers[i] = &holdings[i];
-    if (membership->cached) {
-        status.layers = membership->cached->layers;
-        status.n_layers = membership->cached->n_layers;
-    }
+    status.cached = &membership->cached.message;
 
     Dsec__V1__NodeBeat beat = DSEC__V1__NODE_BEAT__INIT;
     beat.version = RECORD_VERSION;
@@ -153,8 +151,10 @@ static void on_cached(void *context, const ProtobufCMessage *reply,
 {
     struct membership *membership = context;
     membership->asking_imagecache = false;
-    protobuf_free(membership->cached);
-    membership->cached = protobuf_clone(reply);
+    const Dsec__V1__LayerCachedReply *cached = (const Dsec__V1__LayerCachedReply *)reply;
+    stored_cache_init(&membership->cached);
+    for (size_t i = 0; cached && i < cached->n_layers; i++)
+        stored_cache_add(&membership->cached, cached->layers[i]);
 }
 
 void membership_refill_keeper(struct membership *membership)
@@ -178,8 +178,9 @@ static void on_order(void *context, const struct bus_record *record)
 {
     struct membership *membership = context;
     struct node *node = membership->node;
-    SCOPED_MESSAGE Dsec__V1__Order *order =
-        protobuf_unpack(&dsec__v1__order__descriptor, record->data, record->size);
+    SCOPED_ARENA(arena);
+    const Dsec__V1__Order *order =
+        protobuf_unpack_in(&arena, &dsec__v1__order__descriptor, record->data, record->size);
     membership->orders_offset = record->offset + 1;
     node->counters.orders++;
     if (order && slot_order_is_ours(&node->core, order))
@@ -261,6 +262,7 @@ int membership_new(struct node *node, const char *address, struct membership **r
     }
     membership->node = node;
     membership->address = address;
+    stored_cache_init(&membership->cached);
     membership->orders_topic = text_format(BUS_ORDERS_PREFIX "%s", node->core.node);
     /* A new incarnation has no orders before its first heartbeat. */
     int64_t offset = journal_orders_offset(node->journal);
@@ -281,7 +283,6 @@ void membership_free(struct membership *membership)
         return;
     event_free(membership->timer);
     bus_reader_free(membership->reader);
-    protobuf_free(membership->cached);
     free(membership->orders_topic);
     free(membership);
 }

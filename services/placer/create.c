@@ -137,7 +137,7 @@ static bool some_node_offers(struct turn *turn, const Dsec__V1__SandboxSpec *spe
     if (placer->fleet.count == 0 || fleet_offers(&placer->fleet, spec))
         return true;
     if (placer->outlet->now_ms < placer->fleet.started_ms + FLEET_KNOWN_MS)
-        turn->pending->due_ms = placer->fleet.started_ms + FLEET_KNOWN_MS;
+        pending_set_due(turn->pending, placer->fleet.started_ms + FLEET_KNOWN_MS);
     else
         turn_refuse(turn, DSEC__V1__ERROR_CODE__ERROR_INVALID,
                     "no node has the backend %s%s%s%s%s%s%s", spec->backend,

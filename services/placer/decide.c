@@ -412,8 +412,10 @@ void decide(struct partition *partition, struct pending *pending)
                         .request = pending->request,
                         .model = partition->model};
     struct dsec_error err;
-    if (check_request(turn.request, &err) < 0 ||
-        check_rules(partition->placer, turn.request, &err) < 0) {
+    pending->checked =
+        pending->checked || (check_request(turn.request, &err) == 0 &&
+                             check_rules(partition->placer, turn.request, &err) == 0);
+    if (!pending->checked) {
         turn_refuse(&turn, DSEC__V1__ERROR_CODE__ERROR_INVALID, "%s", err.text);
         return;
     }
@@ -432,7 +434,7 @@ void decide(struct partition *partition, struct pending *pending)
         turn_refuse(&turn, DSEC__V1__ERROR_CODE__ERROR_UNAVAILABLE,
                     "the log did not accept the request in %d tries", DECISIONS_MAX);
     } else if (would_overtake(&turn)) {
-        pending->due_ms = partition->placer->outlet->now_ms;
+        pending_set_due(pending, partition->placer->outlet->now_ms);
     } else if (find_named(&turn, kind->need)) {
         kind->decide(&turn);
     }

@@ -11,6 +11,7 @@ enum { NOMINAL_SANDBOXES = 100000 };
 
 void fleet_clear(struct fleet *fleet)
 {
+    HASH_CLEAR(hh, fleet->by_name);
     for (size_t i = 0; i < fleet->count; i++) {
         protobuf_free(fleet->nodes[i]->status);
         protobuf_free(fleet->nodes[i]->stored);
@@ -23,10 +24,15 @@ void fleet_clear(struct fleet *fleet)
 
 struct fleet_node *fleet_find(const struct fleet *fleet, const char *name)
 {
-    for (size_t i = 0; i < fleet->count; i++)
-        if (text_equal(fleet->nodes[i]->status->name, name))
-            return fleet->nodes[i];
-    return NULL;
+    struct fleet_node *node;
+    HASH_FIND_STR(fleet->by_name, name, node);
+    return node;
+}
+
+void fleet_recount(const struct fleet *fleet, struct fleet_node *node)
+{
+    if (node)
+        node->own = fleet->own(fleet->context, node->status);
 }
 
 static struct model_resources resources_from(const Dsec__V1__Resources *message)
@@ -72,12 +78,15 @@ bool fleet_hear(struct fleet *fleet, const Dsec__V1__NodeStatus *status, int64_t
     Dsec__V1__NodeStatus kept = *status;
     kept.stored = NULL;
     kept.n_holdings = 0;
+    if (node->status)
+        HASH_DEL(fleet->by_name, node);
     protobuf_free(node->status);
     node->status = protobuf_clone(&kept);
+    HASH_ADD_KEYPTR(hh, fleet->by_name, node->status->name, strlen(status->name), node);
     node->heard_ms = now_ms;
-    struct model_resources own = fleet->own(fleet->context, status);
+    fleet_recount(fleet, node);
     node->foreign = resources_from(status->reserved);
-    model_resources_subtract(&node->foreign, &own);
+    model_resources_subtract(&node->foreign, &node->own);
     return true;
 }
 
@@ -133,18 +142,17 @@ double fleet_share(const struct fleet_node *node, const struct model_resources *
                         memory->budget_mb ? memory->budget_mb : 1);
 }
 
-struct model_resources fleet_use(const struct fleet *fleet, const struct fleet_node *node)
+struct model_resources fleet_use(const struct fleet_node *node)
 {
-    struct model_resources used = fleet->own(fleet->context, node->status);
+    struct model_resources used = node->own;
     model_resources_add(&used, &node->foreign);
     model_resources_add(&used, &node->in_flight);
     return used;
 }
 
-double fleet_load_with(const struct fleet *fleet, const struct fleet_node *node,
-                       const Dsec__V1__SandboxSpec *spec)
+double fleet_load_with(const struct fleet_node *node, const Dsec__V1__SandboxSpec *spec)
 {
-    struct model_resources used = fleet_use(fleet, node);
+    struct model_resources used = fleet_use(node);
     struct model_resources wanted = model_resources_of(spec);
     model_resources_add(&used, &wanted);
     return fleet_share(node, &used);
@@ -155,11 +163,11 @@ bool fleet_is_open(const struct fleet_node *node, int64_t now_ms)
     return now_ms - node->heard_ms <= FLEET_SILENCE_MS && !node->status->closed;
 }
 
-bool fleet_has_room(const struct fleet *fleet, const struct fleet_node *node,
-                    const Dsec__V1__SandboxSpec *spec, int64_t now_ms)
+bool fleet_has_room(const struct fleet_node *node, const Dsec__V1__SandboxSpec *spec,
+                    int64_t now_ms)
 {
     return fleet_is_open(node, now_ms) && now_ms >= node->declined_until_ms &&
-           fleet_node_offers(node->status, spec) && fleet_load_with(fleet, node, spec) <= 1 &&
+           fleet_node_offers(node->status, spec) && fleet_load_with(node, spec) <= 1 &&
            devices_choose(devices_of(node->status), DEVICE_WISHES(spec), NULL);
 }
 

@@ -1,5 +1,6 @@
 /* Where requests wait: for their turn, for a change, for a barrier, or for their event to come
  * back. Each project has a queue of its own, so none holds up another's. */
+#include <sys/param.h>
 #include <utlist.h>
 
 #include "common/base/memory.h"
@@ -55,6 +56,13 @@ void pending_set_sent(struct pending *pending, enum sent sent)
     pending->lane->unread +=
         (size_t)(sent != SENT_NOTHING) - (size_t)(pending->sent != SENT_NOTHING);
     pending->sent = sent;
+}
+
+void pending_set_due(struct pending *pending, int64_t due_ms)
+{
+    struct partition *partition = pending->lane->partition;
+    pending->due_ms = due_ms;
+    partition->requests_due_ms = MIN(partition->requests_due_ms, due_ms);
 }
 
 void pending_remove(struct partition *partition, struct pending *pending)
@@ -124,8 +132,14 @@ void pending_tick(struct partition *partition)
 {
     if (partition->barrier.failed)
         ask_for_ends(partition);
+    int64_t now_ms = partition->placer->outlet->now_ms;
+    if (now_ms < partition->requests_due_ms)
+        return;
+    partition->requests_due_ms = INT64_MAX;
     for (struct pending *pending = partition->requests; pending; pending = pending->hh.next) {
-        if (pending->due_ms <= partition->placer->outlet->now_ms) {
+        if (pending->due_ms > now_ms) {
+            pending_set_due(pending, pending->due_ms);
+        } else {
             pending_set_sent(pending, SENT_NOTHING);
             pending->decisions = 0;
             enqueue(partition, pending, &pending->lane->ready);

@@ -16,8 +16,8 @@ struct rivals {
 };
 
 /* Whether the node has room that is not kept for a rival. */
-bool pick_allows(const struct fleet *fleet, const struct fleet_node *node,
-                 const Dsec__V1__SandboxSpec *spec, struct rivals rivals, int64_t now_ms);
+bool pick_allows(const struct fleet_node *node, const Dsec__V1__SandboxSpec *spec,
+                 struct rivals rivals, int64_t now_ms);
 /* NULL if no node has. */
 struct fleet_node *pick_node(struct fleet *fleet, const Dsec__V1__Plan *plan, struct rivals rivals,
                              int64_t now_ms);

@@ -95,7 +95,7 @@ static struct fleet_node *find_node(struct partition *partition, const struct pl
         return pick_node(fleet, place->plan, rivals, now_ms);
     struct fleet_node *node = fleet_find(fleet, pin->name);
     return node && node->status->incarnation == pin->incarnation &&
-                   pick_allows(fleet, node, place->plan->spec, rivals, now_ms)
+                   pick_allows(node, place->plan->spec, rivals, now_ms)
                ? node
                : NULL;
 }
@@ -155,6 +155,7 @@ void place_read_back(struct partition *partition, const Dsec__V1__Event *event, 
             land(partition, flight);
     } else if (event->body_case == DSEC__V1__EVENT__BODY_DECLINED && won) {
         struct fleet_node *node = fleet_find(&partition->placer->fleet, event->report->node);
+        fleet_recount(&partition->placer->fleet, node);
         if (node)
             node->declined_until_ms = partition->placer->outlet->now_ms + FLEET_DECLINED_MS;
     }

@@ -18,6 +18,12 @@ static struct model_resources own_resources(void *context, const Dsec__V1__NodeS
     return sum;
 }
 
+static void recount_all(struct fleet *fleet)
+{
+    for (size_t i = 0; i < fleet->count; i++)
+        fleet_recount(fleet, fleet->nodes[i]);
+}
+
 struct placer *placer_new(const struct placer_options *options)
 {
     struct placer *placer = memory_new(1, sizeof(*placer));
@@ -65,8 +71,11 @@ static void sandbox_changed(void *context, const struct model_sandbox *sandbox)
     if (sandbox->episode->job->settling_count == 0)
         pending_wake_waiters(partition, sandbox->episode->job->id);
     agenda_wake(&partition->sandboxes, sandbox->id);
-    if (sandbox->host && !model_sandbox_live(sandbox))
-        partition->placer->stirred = true;
+    struct placer *placer = partition->placer;
+    bool has_left = sandbox->host && !model_sandbox_live(sandbox);
+    placer->stirred |= has_left;
+    if (has_left || (sandbox->host && !sandbox->started))
+        fleet_recount(&placer->fleet, fleet_find(&placer->fleet, sandbox->host->name));
 }
 
 static void event_read(void *context, const Dsec__V1__Event *event, UNUSED int64_t offset, bool won)
@@ -91,6 +100,7 @@ void placer_adopt(struct placer *placer, struct model *model)
     partition->model = model;
     LL_APPEND(placer->partitions, partition);
     model_observe(model, &observer, partition);
+    recount_all(&placer->fleet);
     for (struct model_sandbox *sandbox = model->sandboxes; sandbox; sandbox = sandbox->hh.next)
         if (!sandbox->confirmed)
             agenda_wake(&partition->sandboxes, sandbox->id);
@@ -108,6 +118,7 @@ void placer_release(struct placer *placer, int32_t partition)
     lanes_clear(owned);
     LL_DELETE(placer->partitions, owned);
     free(owned);
+    recount_all(&placer->fleet);
 }
 
 void placer_read_request(struct placer *placer, int32_t partition, const void *data, size_t size,

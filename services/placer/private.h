@@ -26,6 +26,7 @@ struct pending {
     uint64_t barrier; /* The first one that is raised after its arrival. */
     enum sent sent;
     uint32_t decisions;
+    bool checked;
     int64_t due_ms;
     struct queue *queue;     /* The one that it is in, if any. */
     struct waiters *waiters; /* If that is theirs. */
@@ -127,6 +128,7 @@ struct partition {
     struct placer *placer;
     struct model *model;
     struct pending *requests; /* By offset, oldest first. */
+    int64_t requests_due_ms;  /* None of them is due before. */
     struct lane *lanes;
     struct waiters *waiters;
     struct barrier barrier;
@@ -175,6 +177,8 @@ void lanes_clear(struct partition *partition);
 void pending_add(struct partition *partition, Dsec__V1__Request *request, int64_t offset);
 void pending_remove(struct partition *partition, struct pending *pending);
 void pending_set_sent(struct pending *pending, enum sent sent);
+/* It is taken up again then, unless something else has brought that about. */
+void pending_set_due(struct pending *pending, int64_t due_ms);
 void pending_wait_for(struct partition *partition, struct pending *pending, const char *id);
 /* If not, the request waits until it has. */
 bool pending_passed_barrier(struct partition *partition, struct pending *pending);

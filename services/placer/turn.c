@@ -84,7 +84,7 @@ static void append(struct turn *turn, Dsec__V1__Event event, enum sent sent)
     event.requests_done = turn->partition->requests->offset;
     outlet_append(outlet, turn->model, parts_of(turn), &event);
     pending_set_sent(turn->pending, sent);
-    turn->pending->due_ms = outlet->now_ms + READ_BACK_MS;
+    pending_set_due(turn->pending, outlet->now_ms + READ_BACK_MS);
 }
 
 void turn_record(struct turn *turn, Dsec__V1__Event *event)

@@ -18,7 +18,7 @@
 #include "dsec/v1/journal.pb-c.h"
 #include "services/lifecycle/core/room.h"
 
-enum { SLOT_HOLDINGS_MAX = 128 }; /* In one heartbeat. */
+enum { SLOT_HOLDINGS_MAX = 32 }; /* In one heartbeat. */
 #define SLOT_NEVER INT64_MAX
 
 /* What all the slots of a node share. */

@@ -62,10 +62,22 @@ static void a_failed_program_gives_its_complaint(UNUSED void **state)
     assert_string_equal(err.text, "sh exited with 3: why");
 }
 
+static void a_text_is_cut_to_its_buffer(UNUSED void **state)
+{
+    char buffer[4];
+    assert_true(text_put(buffer, sizeof buffer, "%s", "abc"));
+    assert_string_equal(buffer, "abc");
+    assert_false(text_put(buffer, sizeof buffer, "%s", "wxyz"));
+    assert_string_equal(buffer, "wxy");
+    assert_false(text_put(buffer, sizeof buffer, "%d", 1234));
+    assert_string_equal(buffer, "123");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(utf8_is_told_from_its_imitations),
+        cmocka_unit_test(a_text_is_cut_to_its_buffer),
         cmocka_unit_test(sizes_have_units_and_do_not_overflow),
         cmocka_unit_test(a_tree_deeper_than_any_path_is_removed_and_links_are_not_followed),
         cmocka_unit_test(a_failed_program_gives_its_complaint),

@@ -153,11 +153,13 @@ static void beat_one(struct rig *rig, const struct line *line)
     status.stored = status.overflow ? &stored : NULL;
     status.backends = &backend;
     status.runtimes = &runtime;
-    status.layers = &layer;
+    struct stored_cache cached;
+    stored_cache_init(&cached);
+    stored_cache_add(&cached, layer);
+    status.cached = &cached.message;
     status.labels = &label;
     status.devices = &devices;
-    status.n_backends = status.n_runtimes = status.n_layers = status.n_labels = status.n_devices =
-        1;
+    status.n_backends = status.n_runtimes = status.n_labels = status.n_devices = 1;
     EACH_SIDE(rig)
     {
         placer_hear_node(side->placer, &status);
