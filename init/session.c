@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "common/base/cleanup.h"
@@ -18,11 +19,13 @@ enum { SCRIPT_FD, INPUT_FD, STATUS_FD, STDERR_FD };
 
 /* A shell that waits for a child ignores SIGINT unless the child dies of that, and goes on to its
  * next command. Such a shell is sent this signal, whose trap interrupts it after the wait. No other
- * is: bash 5.2 can crash on a trap that comes while it parses. */
+ * is: bash 5.2 crashes on that trap while it waits for input, and can while it parses. */
 #define ABORT_SIGNAL 63
 /* Each pair of steps takes twice as long as the last: about 16 s in all. */
 #define INTERRUPTS_MAX 24
 #define INTERRUPT_DELAY_MS 2
+/* How often a signal is put off, for that delay each, while the shell runs. */
+#define DEFERRALS_MAX 500
 #define STATUS_BYTES_MAX 4096
 
 /* Prompts and job notices go to the shell's own stderr, so that is /dev/null and commands get
@@ -63,17 +66,40 @@ static bool kill_command(struct session *session)
                      process->pid);
 }
 
+/* Whether the shell sleeps with our question unread, and so not in a wait for input. A shell that
+ * sleeps is stopped, so that the answer holds until SIGCONT. */
+static bool is_held_in_a_wait(const struct process *process)
+{
+    int unread = 0;
+    return mark_state(process->init->proc_fd, process->pid) == 'S' &&
+           kill(process->pid, SIGSTOP) == 0 &&
+           ioctl(process->input.watch.fd, FIONREAD, &unread) == 0 && unread > 0;
+}
+
 static void signal_shell(struct session *session)
 {
     const struct process *process = session->process;
-    /* Asleep though it was interrupted and asked: so it waits for a child. */
-    bool waits =
-        session->interrupts % 4 == 2 && mark_state(process->init->proc_fd, process->pid) == 'S';
+    bool waits = session->interrupts % 4 == 2 && is_held_in_a_wait(process);
     session->sequence++; /* An answer under way may precede the signal. */
     (void)kill(process->pid, waits ? ABORT_SIGNAL : SIGINT);
     (void)kill(process->pid, SIGCONT);
     if (waits)
         (void)kill_command(session);
+}
+
+/* A shell that runs may be busy with the last signal, or with its answer. Another signal then can
+ * leave a piece of the answer in the command's output. */
+static bool defer_signal(struct session *session)
+{
+    const struct process *process = session->process;
+    if (session->interrupts == 0 || session->deferrals >= DEFERRALS_MAX)
+        return false;
+    char state = mark_state(process->init->proc_fd, process->pid);
+    if (state != 'R' && state != 'D')
+        return false;
+    session->deferrals++;
+    timer_start(&process->init->loop, &session->timer, INTERRUPT_DELAY_MS);
+    return true;
 }
 
 static void on_timer(void *owner)
@@ -87,10 +113,12 @@ static void on_timer(void *owner)
         return;
     }
     /* Signal and question take turns, since an interrupt discards what the shell has just read. */
-    if (session->interrupts % 2 == 0)
-        signal_shell(session);
-    else
+    if (session->interrupts % 2 == 1)
         ask_status(session);
+    else if (defer_signal(session))
+        return;
+    else
+        signal_shell(session);
     timer_start(&process->init->loop, &session->timer,
                 INTERRUPT_DELAY_MS << session->interrupts++ / 2);
 }
@@ -115,7 +143,7 @@ static void take_status(struct session *session, const char *line)
         session->bash = strchr(rest, '.');
     session->exit_code = session->sequence == 0 ? 0 : (uint8_t)strtoul(rest, NULL, 10);
     session->idle = true;
-    session->interrupts = 0;
+    session->interrupts = session->deferrals = 0;
     timer_stop(&session->process->init->loop, &session->timer);
     (void)!ftruncate(session->input_fd, 0);
 }

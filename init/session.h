@@ -19,6 +19,7 @@ struct session {
     uint64_t sequence;
     uint64_t mark;
     unsigned interrupts;
+    unsigned deferrals;
     struct timer timer;
     void (*changed)(void *owner);
     void *owner;

@@ -75,16 +75,19 @@ def test_it_says_when_it_ended(shell, command, exit_code):
     ],
 )
 def test_a_timeout_interrupts_the_command_and_keeps_the_shell(shell, command, scale):
-    # A starved guest now and then loses the shell and says so: see docs/commands.md.
-    for _ in range(1 if scale == 1 else 3):
-        shell.run("kept=yes; sleep 901 &")
-        result = shell.run(f"{command}; kept=no", timeout=0.3 * scale)
-        assert result.outcome == "timeout"
-        if not result.shell_ended:
-            break
-    assert not result.shell_ended
+    shell.run("kept=yes; sleep 901 &")
+    result = shell.run(f"{command}; kept=no", timeout=0.3 * scale)
+    assert (result.outcome, result.shell_ended) == ("timeout", False)
     after = shell.run("echo $kept; pgrep -cfx 'sleep 902'; kill -0 $(jobs -p | head -1)")
     assert (after.ok, after.stdout) == (True, b"yes\n0\n")
+
+
+def test_a_timeout_keeps_the_shell_whenever_it_strikes(shell):
+    shell.run("kept=yes")
+    for milliseconds in range(1, 31):
+        result = shell.run("while :; do x=$(echo a | cat); done", timeout=milliseconds / 1000)
+        assert (result.outcome, result.shell_ended) == ("timeout", False)
+    assert shell.run("echo $kept").stdout == b"yes\n"
 
 
 def test_stdin_stderr_and_max_output(shell):
