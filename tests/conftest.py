@@ -47,12 +47,6 @@ def pytest_sessionfinish(session):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if {"new_stack", "new_module_stack"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.own_stack)
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """Puts the end of the services' logs into the report of a failure."""
@@ -75,8 +69,14 @@ def site():
 @pytest.fixture(scope="session")
 def stack(site, request):
     """Two nodes that all tests share: kill nothing of it, and use names of your own."""
-    if not request.config.getoption("in_guest"):
-        return site.shared_stack()
+    if request.config.getoption("in_guest"):
+        return request.getfixturevalue("guest_stack")
+    return site.shared_stack()
+
+
+@pytest.fixture(scope="session")
+def guest_stack(site, request):
+    """Tests take turns on it, so they may kill its node's services if they start them again."""
     if not KERNEL.exists():
         pytest.skip("set-up found no cloud kernel for this distribution and architecture")
     stack = site.guest_stack()

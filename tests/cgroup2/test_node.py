@@ -22,8 +22,8 @@ def test_a_restarted_node_adopts_running_and_paused_sandboxes(stack, episode):
     processes = [box.spawn(["cat"]) for box in boxes]
     boxes[-1].pause()
 
-    stack.kill_service("lifecycle")
-    stack.start_service("lifecycle")
+    stack.kill("lifecycle")
+    stack.up()
 
     assert "frozen 1" in stack.on_node(
         f"cat {NODE_CGROUP}/{cgroup_name(stack, boxes[-1])}/cgroup.events"

@@ -41,8 +41,9 @@ def target_of(item):
 
 
 def is_left_out(item, config):
-    if config.getoption("in_guest", False):  # The node is itself an emulated machine.
-        return target_of(item) in ("gateway", "microvm", "vm")
+    if config.getoption("in_guest", False):
+        # The node is itself an emulated machine, and cannot enter a network of the host's.
+        return target_of(item) in ("gateway", "microvm", "vm") or "world" in item.fixturenames
     # On an image's layers a full VM has a microVM's guest, which need not be tried twice.
     is_wanted = item.get_closest_marker("core") or os.environ.get("DSEC_TEST_WHOLE_VM")
     return target_of(item) == "vm" and not is_wanted
@@ -85,9 +86,9 @@ def client(stack):
 
 
 @pytest.fixture(scope="module")
-def scale(target):
+def scale(target, pytestconfig):
     """Divides the largest sizes and multiplies the shortest times: a guest may be emulated."""
-    return 1 if target["backend"] == "container" else 10
+    return 10 if target["backend"] != "container" or pytestconfig.getoption("in_guest") else 1
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,10 @@ APPEND = "echo x >> /tmp/f; wc -l < /tmp/f"
 
 
 @pytest.fixture(scope="module")
-def stack(new_module_stack):
+def stack(new_module_stack, request):
     """Its node is not given up however long a restart takes."""
+    if request.config.getoption("in_guest"):
+        return request.getfixturevalue("guest_stack")
     return new_module_stack(settings={"reaper.node_timeout": 3600, "stack.images": "busybox"})
 
 

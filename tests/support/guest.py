@@ -87,6 +87,7 @@ class GuestStack(Stack):
         super().__init__(home)
         self.node_states = STATE
         self.machine = None
+        self.killed = []
         self.lock = threading.Lock()
 
     def stop_node(self):
@@ -151,9 +152,17 @@ class GuestStack(Stack):
         start = f"{command} 3>&1 >>/{name}.log 2>&1 & echo $! >/{name}.pid"
         self.on_node(f'[ "$( ({start}) | head -c 1 | wc -c)" = 1 ] || ! cat /{name}.log')
 
-    def kill_service(self, name):
+    def kill(self, name):
+        assert name in NODE
         gone = "while grep -qs '^State:.[^Z]' /proc/$pid/task/*/status; do sleep 0.1; done"
         self.on_node(f"pid=$(cat /{name}.pid); kill -9 $pid; {gone}")
+        self.killed.append(name)
+
+    def up(self, *arguments):
+        if not self.machine:
+            super().up(*arguments)
+        while self.killed:
+            self.start_service(self.killed.pop())
 
     def log_tails(self, lines=12):
         alive = self.machine and self.machine.poll() is None

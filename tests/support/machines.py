@@ -18,12 +18,12 @@ needs_machines = pytest.mark.skipif(
 )
 
 
-def processes_of(box, cgroup=None):
+def processes_of(box):
     """The processes in the sandbox's cgroups, by name."""
     found = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if f"/{cgroup or box.id}/" in (entry / "cgroup").read_text():
+            if f"/{box.id}/" in (entry / "cgroup").read_text():
                 found[(entry / "comm").read_text().strip()] = int(entry.name)
     return found
 
@@ -43,9 +43,10 @@ def folders_of(stack, box):
 
 
 def remains_of(stack, box):
+    """Its processes, cgroups and folders. Other sandboxes' come and go during the search."""
     name = cgroup_name(stack, box)
-    cgroups = [path for path, _, _ in os.walk("/sys/fs/cgroup") if name in path]
-    return [*processes_of(box, name), *folders_of(stack, box), *cgroups]
+    search = f"grep -ls /{name}/ /proc/[0-9]*/cgroup; find /sys/fs/cgroup -name {name}"
+    return [*stack.on_node(f"({search}) 2>/dev/null; true").split(), *folders_of(stack, box)]
 
 
 def tell_qemu(stack, box, command):
