@@ -18,6 +18,7 @@ enum { WORD_VALUES_MAX = 64 };
 struct listing {
     const char *view;
     bool live_only;
+    const char **columns;
     int64_t limit_ms;
     struct buffer rows;
 };
@@ -57,6 +58,7 @@ static void fetch_page(struct dsec_call *call, char *page)
     request.view = (char *)listing->view;
     request.filter = &filter;
     request.page = page;
+    SET_LIST(request, columns, listing->columns);
     call_then(call,
               query(call->target, "/dsec.v1.Query/List", &request,
                     &dsec__v1__view_reply__descriptor, listing->limit_ms),
@@ -67,8 +69,10 @@ static void page_fetched(struct dsec_call *call, struct dsec_call *child)
 {
     struct buffer *rows = &((struct listing *)call->state)->rows;
     const Dsec__V1__ViewReply *reply = child->message;
-    for (size_t i = 0; i < reply->n_rows; i++)
-        buffer_format(rows, "%s%s", rows->size > 1 ? "," : "", reply->rows[i]);
+    for (size_t i = 0; i < reply->n_rows; i++) {
+        buffer_append(rows, ",", rows->size > 1);
+        buffer_append(rows, reply->rows[i], strlen(reply->rows[i]));
+    }
     if (*reply->next_page) {
         fetch_page(call, reply->next_page);
         return;
@@ -91,13 +95,15 @@ static void destroy_listing(struct dsec_call *call)
 }
 
 static struct dsec_call *list(struct target *target, const char *view, bool live_only,
-                              int64_t limit_ms)
+                              const char *const *columns, int64_t limit_ms)
 {
     static const struct call_kind kind = {sizeof(struct listing), start_listing, NULL,
                                           destroy_listing};
     struct dsec_call *call = call_new(target, &kind);
-    *(struct listing *)call->state = (struct listing){
-        .view = call_own(call, text_copy(view)), .live_only = live_only, .limit_ms = limit_ms};
+    *(struct listing *)call->state = (struct listing){.view = call_own(call, text_copy(view)),
+                                                      .live_only = live_only,
+                                                      .columns = call_own(call, list_copy(columns)),
+                                                      .limit_ms = limit_ms};
     return call_submit(call);
 }
 
@@ -113,7 +119,7 @@ struct dsec_call *dsec_list(struct dsec_client *client, const char *view,
         target_set(&target->episode, ours.episode);
         target_set(&target->sandbox_id, ours.sandbox);
     }
-    return list(target, view, ours.live_only != 0, 0);
+    return list(target, view, ours.live_only != 0, ours.columns, 0);
 }
 
 static json_t *rows_of(const struct dsec_call *listing)
@@ -151,7 +157,7 @@ static void nodes_listed(struct dsec_call *call, struct dsec_call *child)
 struct dsec_call *views_nodes(struct target *target, int64_t limit_ms)
 {
     struct target *client = target_of(target->client);
-    return call_submit_then(call_new(client, NULL), list(client, "nodes", true, limit_ms),
+    return call_submit_then(call_new(client, NULL), list(client, "nodes", true, NULL, limit_ms),
                             nodes_listed);
 }
 
@@ -276,8 +282,8 @@ struct dsec_call *views_find(struct target *target)
     struct dsec_call *call = call_new(target, NULL);
     if (*target->sandbox || *target->sandbox_id)
         return call_submit_then(call, views_sandbox(target), sandbox_found);
-    return call_submit_then(call, list(target, *target->episode ? "episodes" : "jobs", false, 0),
-                            rows_found);
+    return call_submit_then(
+        call, list(target, *target->episode ? "episodes" : "jobs", false, NULL, 0), rows_found);
 }
 
 static void rebuilt(struct dsec_call *call, struct dsec_call *child)

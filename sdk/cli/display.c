@@ -74,14 +74,21 @@ static char *cell_at(const json_t *rows, size_t row, const char *key)
     return heading;
 }
 
+/* Cuts `names` at its spaces. */
+static size_t split_columns(char *names, const char *ret_keys[COLUMNS_MAX])
+{
+    size_t count = 0;
+    for (char *rest = names; rest && count < COLUMNS_MAX;)
+        ret_keys[count++] = strsep(&rest, " ");
+    return count;
+}
+
 void display_table_to(FILE *to, const json_t *rows, const char *columns)
 {
     SCOPED_MEMORY char *names = text_copy(columns);
     const char *keys[COLUMNS_MAX];
     size_t widths[COLUMNS_MAX] = {0};
-    size_t count = 0;
-    for (char *rest = names; rest && count < COLUMNS_MAX;)
-        keys[count++] = strsep(&rest, " ");
+    size_t count = split_columns(names, keys);
     for (size_t row = 0; row <= json_array_size(rows); row++)
         for (size_t i = 0; i < count; i++) {
             SCOPED_MEMORY char *cell = cell_at(rows, row, keys[i]);
@@ -117,8 +124,13 @@ int display_view(const struct invocation *call, const char *view,
                  const struct dsec_list_options *filter, const char *columns,
                  struct dsec_error *err)
 {
+    struct dsec_list_options options = *(filter ?: DSEC_OPTIONS(list, .job = NULL));
+    SCOPED_MEMORY char *names = text_copy(columns);
+    const char *keys[COLUMNS_MAX + 1] = {0};
+    if (!option_text(call, "json") && split_columns(names, keys) > 0)
+        options.columns = keys;
     json_auto_t *rows = NULL;
-    if (await_json(dsec_list(call->client, view, filter), NULL, &rows, err) < 0)
+    if (await_json(dsec_list(call->client, view, &options), NULL, &rows, err) < 0)
         return dsec_error_code(err);
     if (option_text(call, "json"))
         display_json(rows);

@@ -3,8 +3,8 @@ dsec_library(projector_core
   LINK dsec_model
   PACKAGES jansson)
 dsec_program(dsec-projector
-  SOURCES changes.c cursors.c export.c health.c main.c projection.c queries.c
-          schema.c selection.c serving.c sharing.c summary.c writing.c
+  SOURCES changes.c commit.c cursors.c export.c freshness.c health.c listing.c main.c projection.c
+          queries.c schema.c selection.c serving.c sharing.c summary.c writing.c
   LINK projector_core dsec_follower dsec_guard dsec_monitor dsec_rpc)
 # A migration's number is its place in this list.
 dsec_embed(dsec-projector migrations ${PROJECT_SOURCE_DIR}/schemas/sql/*.sql)

@@ -10,56 +10,17 @@
 #include "common/bus/topics.h"
 #include "common/follower/mark.h"
 #include "common/follower/snapshot.h"
-#include "common/model/snapshot.h"
+#include "services/projector/commit.h"
 #include "services/projector/cursors.h"
-#include "services/projector/pace.h"
 #include "services/projector/rows.h"
-#include "services/projector/schema.h"
-#include "services/projector/writing.h"
 
 enum {
     BATCH_ROWS_MAX = 16384,
     BATCH_BYTES_MAX = 16 * 1024 * 1024,
-    COMMIT_SNAPSHOT_WEIGHT = 65536, /* Further snapshots wait for the next commit. */
     STOP_CHECK_MS = 250,
     KAFKA_TIMEOUT_MS = 5000,
     RETRY_MS = 250,
     REBUILD_RETRY_MS = 10000,
-};
-
-struct cursor {
-    const char *topic;
-    int32_t partition;
-    int64_t next_offset;      /* The rows reflect all below this, with the batch, */
-    int64_t committed_offset; /* and without it. */
-    char mark[DIGEST_TEXT_BYTES];
-    struct buffer unmarked; /* The last record, while `mark` is still of an earlier one, */
-    int64_t unmarked_ms;    /* and its time. */
-    bool caught_up;
-    struct model *model; /* For `events`. It is behind next_offset only at start-up. */
-    int64_t snapshot_offset;
-    int64_t snapshot_ms;
-};
-
-struct projection {
-    struct projection_site *site;
-    bool is_rebuild;
-    struct schema schema;
-    struct event_base *loop;
-    struct bus *bus;
-    struct bus_reader *reader;
-
-    struct cursor *cursors;
-    size_t cursor_count, caught_up_count;
-    struct catalog *catalog;
-    bool catalog_changed;
-    struct batch batch;
-    struct commit_pace pace;
-    int64_t committed_ms;
-    bool of_another_log;
-
-    struct projection_counters unreported;
-    uint64_t records;
 };
 
 static void projection_close(struct projection *projection)
@@ -151,81 +112,6 @@ static void on_caught_up(void *context, const char *topic, int32_t partition, in
     cursor->caught_up = true;
     projection->pace.has_news |= next_offset != cursor->committed_offset;
     projection->caught_up_count++;
-}
-
-static bool is_snapshot_due(const struct cursor *cursor, bool is_last)
-{
-    if (!cursor->model || cursor->model->next_offset != cursor->next_offset)
-        return false;
-    const struct snapshot_pace pace = {
-        .weight = model_weight(cursor->model),
-        .tail = cursor->next_offset - cursor->snapshot_offset,
-        .age_ms = clock_now_ms() - cursor->snapshot_ms,
-        .is_quiet = cursor->next_offset == cursor->committed_offset,
-    };
-    return is_last ? pace.tail > 0 : pace_is_snapshot_due(&pace);
-}
-
-static int store_snapshots(struct projection *projection, bool is_last, struct dsec_error *err)
-{
-    size_t weight = 0;
-    for (size_t i = 0; i < projection->cursor_count; i++) {
-        struct cursor *cursor = &projection->cursors[i];
-        if ((!is_last && weight >= COMMIT_SNAPSHOT_WEIGHT) || !is_snapshot_due(cursor, is_last))
-            continue;
-        if (snapshot_store(projection->schema.database, cursor->model, cursor->mark, err) < 0)
-            return dsec_error_code(err);
-        weight += model_weight(cursor->model);
-        cursor->snapshot_offset = cursor->next_offset;
-        cursor->snapshot_ms = clock_now_ms();
-    }
-    return 0;
-}
-
-static void add_cursor_row(struct batch *batch, struct cursor *cursor)
-{
-    if (cursor->unmarked.data)
-        mark_of(&(struct bus_record){.time_ms = cursor->unmarked_ms,
-                                     .data = cursor->unmarked.data,
-                                     .size = cursor->unmarked.size},
-                cursor->mark);
-    buffer_clear(&cursor->unmarked);
-    struct row *row = batch_row(batch, TABLE_CURSORS, "%s %d", cursor->topic, cursor->partition);
-    row_name(row, "topic", cursor->topic);
-    row_number(row, "partition", cursor->partition);
-    row_number(row, "next_offset", cursor->next_offset);
-    row_name(row, "mark", cursor->mark);
-}
-
-static int commit(struct projection *projection, bool is_last, struct dsec_error *err)
-{
-    struct batch *batch = &projection->batch;
-    int64_t began_ms = clock_now_ms();
-    if (projection->catalog_changed) {
-        rows_of_images(batch, projection->catalog);
-        rows_of_projects(batch, projection->catalog);
-    }
-    for (size_t i = 0; i < projection->cursor_count; i++)
-        if (projection->cursors[i].next_offset != projection->cursors[i].committed_offset)
-            add_cursor_row(batch, &projection->cursors[i]);
-    if (schema_begin(&projection->schema, err) < 0 ||
-        batch_write(projection->schema.database, batch, err) < 0 ||
-        store_snapshots(projection, is_last, err) < 0 ||
-        schema_commit(&projection->schema, err) < 0)
-        return dsec_error_code(err);
-
-    for (size_t i = 0; i < projection->cursor_count; i++)
-        projection->cursors[i].committed_offset = projection->cursors[i].next_offset;
-    batch_clear(batch);
-    projection->catalog_changed = false;
-    projection->committed_ms = clock_now_ms();
-    projection->pace = (struct commit_pace){.last_took_ms = projection->committed_ms - began_ms};
-    bus_reader_resume(projection->reader);
-    projection->unreported.commits++;
-    if (!projection->is_rebuild)
-        projection->site->report(projection->site->context, &projection->unreported);
-    projection->unreported = (struct projection_counters){0};
-    return 0;
 }
 
 static int load_cursors(struct projection *projection, uint32_t partitions, struct dsec_error *err)
@@ -349,8 +235,8 @@ static int run(struct projection *projection, unsigned swaps, struct dsec_error 
         if (caught_up && !projection->is_rebuild)
             site->unsound = false;
         if (site->stopping || (projection->is_rebuild && caught_up))
-            return commit(projection, true, err);
-        if (until_commit_ms(projection) <= 0 && commit(projection, false, err) < 0)
+            return projection_commit(projection, true, err);
+        if (until_commit_ms(projection) <= 0 && projection_commit(projection, false, err) < 0)
             return dsec_error_code(err);
     }
     return 0;

@@ -2,16 +2,15 @@
 
 #include <string.h>
 
-#include "common/access/access.h"
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
 #include "common/base/text.h"
 #include "services/projector/batch.h"
 #include "services/projector/selection.h"
 
-enum { PAGE_ROWS_MAX = 5000, PAGE_STEPS_MAX = 1000, PAGE_BYTES_MAX = 16 * 1024 * 1024 };
+enum { PAGE_STEPS_MAX = 1000, PAGE_BYTES_MAX = 16 * 1024 * 1024 };
 
-static int limit_of(uint32_t asked, int most)
+int query_limit(uint32_t asked, int most)
 {
     return asked == 0 || asked > (uint32_t)most ? most : (int)asked;
 }
@@ -32,70 +31,13 @@ int query_add_filter(struct selection *selection, const struct question *questio
     return 0;
 }
 
-/* How many rows of the result make a page. The statement has asked for one more than `limit`. */
-static int page_rows(const PGresult *result, int limit)
+int query_page_rows(const PGresult *result, int limit)
 {
     size_t bytes = 0;
     int count = 0;
     for (; count < PQntuples(result) && count < limit && bytes < PAGE_BYTES_MAX; count++)
         bytes += (size_t)PQgetlength(result, count, 0);
     return count;
-}
-
-/* Postgres takes a job's name, id and project for independent, and so expects few rows. It would
- * sort the whole job for each page. */
-static int run_in_order(const struct selection *selection, PGconn *database, PGresult **ret_result,
-                        struct dsec_error *err)
-{
-    if (postgres_script(database, err,
-                        "BEGIN READ ONLY; SET LOCAL enable_sort = off; "
-                        "SET LOCAL max_parallel_workers_per_gather = 0") < 0)
-        return dsec_error_code(err);
-    int status = selection_run(selection, database, ret_result, err);
-    (void)postgres_script(database, &(struct dsec_error){0}, "ROLLBACK");
-    return status;
-}
-
-int query_list(const struct question *question, void **ret_reply, struct dsec_error *err)
-{
-    const Dsec__V1__ViewRequest *request = (const void *)question->request;
-    const struct view *view = NULL;
-    if (view_find(request->view, &view, err) < 0)
-        return dsec_error_code(err);
-    int limit = limit_of(request->limit, PAGE_ROWS_MAX);
-    SCOPED_SELECTION selection = {0};
-    buffer_format(&selection.statement, "SELECT row_to_json(listing) FROM (SELECT %s",
-                  view->for_tenants && access_check_operator(question->claims, err) < 0
-                      ? view->for_tenants
-                      : view->listed);
-    if (query_add_filter(&selection, question, view->name, request->filter, err) < 0)
-        return dsec_error_code(err);
-    const char *order = view_order(view, request->filter);
-    bool in_order = view_is_read_in_order(view, request->filter);
-    if (in_order && order == view->order_in_job)
-        buffer_format(&selection.statement, " AND %s IS NOT NULL", order);
-    /* The name of a page is the last row of the one before. */
-    if (*request->page)
-        buffer_format(&selection.statement,
-                      " AND (%s) > (SELECT %s FROM json_populate_record(NULL::%s, $%d))", order,
-                      order, view->name, postgres_add_text(&selection.values, request->page));
-    buffer_format(&selection.statement, " ORDER BY %s LIMIT %d) listing", order, limit + 1);
-    SCOPED(PQclear) PGresult *result = NULL;
-    if ((in_order ? run_in_order : selection_run)(&selection, question->database, &result, err) < 0)
-        return dsec_error_code(err);
-
-    int count = page_rows(result, limit);
-    SCOPED_MEMORY char **rows = memory_new((size_t)count + 1, sizeof *rows);
-    for (int i = 0; i < count; i++)
-        rows[i] = PQgetvalue(result, i, 0);
-    Dsec__V1__ViewReply reply = DSEC__V1__VIEW_REPLY__INIT;
-    reply.rows = rows;
-    reply.n_rows = (size_t)count;
-    reply.stale = question->stale;
-    if (count < PQntuples(result))
-        reply.next_page = PQgetvalue(result, count - 1, 0);
-    *ret_reply = protobuf_clone(&reply);
-    return 0;
 }
 
 void *query_unpack(const ProtobufCMessageDescriptor *type, const PGresult *result, int row,
@@ -231,11 +173,11 @@ static int select_steps(const struct question *question, int limit, PGresult **r
 int query_steps(const struct question *question, void **ret_reply, struct dsec_error *err)
 {
     const Dsec__V1__StepQuery *request = (const void *)question->request;
-    int limit = limit_of(request->limit, PAGE_STEPS_MAX);
+    int limit = query_limit(request->limit, PAGE_STEPS_MAX);
     SCOPED(PQclear) PGresult *result = NULL;
     if (select_steps(question, limit, &result, err) < 0)
         return dsec_error_code(err);
-    int count = page_rows(result, limit);
+    int count = query_page_rows(result, limit);
     if (count == 0 && *request->key && question->stale)
         return dsec_fail(err, DSEC_UNAVAILABLE, 0,
                          "the views may be behind the log, and have no step '%s'", request->key);

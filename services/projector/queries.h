@@ -16,7 +16,7 @@ struct question {
 /* The caller frees the reply with protobuf_free(). */
 typedef int query_answer(const struct question *question, void **ret_reply, struct dsec_error *err);
 
-query_answer query_list;
+query_answer query_list;    /* listing.c */
 query_answer query_summary; /* summary.c */
 query_answer query_sandbox;
 query_answer query_steps;
@@ -32,3 +32,7 @@ int query_add_filter(struct selection *selection, const struct question *questio
 void *query_unpack(const ProtobufCMessageDescriptor *type, const PGresult *result, int row,
                    int column);
 int query_fail_damaged(struct dsec_error *err);
+/* What the client asked for, within 1 and `most`. */
+int query_limit(uint32_t asked, int most);
+/* How many rows of the result make a page. The statement has asked for one more than `limit`. */
+int query_page_rows(const PGresult *result, int limit);

@@ -1,17 +1,16 @@
 #include "services/projector/serving.h"
 
 #include <pthread.h>
-#include <sys/param.h>
 
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
-#include "common/bus/topics.h"
+#include "common/base/text.h"
 #include "common/model/share.h"
 #include "common/service/workers.h"
 #include "dsec/v1/projects.pb-c.h"
 #include "services/projector/changes.h"
-#include "services/projector/cursors.h"
+#include "services/projector/freshness.h"
 #include "services/projector/queries.h"
 
 enum {
@@ -22,14 +21,8 @@ enum {
     SUMMARIES_MAX = 64,
     /* In place of the two below: a watcher would rather see what there is. */
     SUMMARY_WAIT_MS = 2000,
-    /* Both count from the call's arrival, so that a queue of calls doesn't add them up. */
     KAFKA_WAIT_MS = 5000,
     CATCH_UP_WAIT_MS = 20000,
-    KAFKA_TRY_MS = 1000,
-    KAFKA_RETRY_MS = 5,
-    /* Looking often must not slow down a projector that is far behind. */
-    POLLS_PER_DOUBLING = 4,
-    POLL_MAX_MS = 50,
 };
 
 struct serving {
@@ -42,7 +35,7 @@ struct serving {
     struct shares calls, summaries;
     uint64_t stale_answers;
     struct histogram query_time;
-    _Atomic int64_t kafka_failed_ms;
+    struct freshness freshness;
 
     pthread_mutex_t idle_lock;
     PGconn *idle[QUERY_THREADS + SUMMARY_THREADS];
@@ -81,71 +74,18 @@ static void return_database(struct serving *serving, PGconn *database)
     (void)pthread_mutex_unlock(&serving->idle_lock);
 }
 
-static int64_t deadline_ms(const struct call *call, int64_t wait_ms)
+static struct need need_of(const struct call *call)
 {
-    return call->arrived_ms + (call->answer == query_summary ? SUMMARY_WAIT_MS : wait_ms);
-}
-
-static bool keep_waiting(const struct call *call)
-{
-    int64_t now_ms = clock_now_ms();
-    if (call->serving->site->stopping || now_ms >= deadline_ms(call, CATCH_UP_WAIT_MS))
-        return false;
-    clock_sleep_ms(MIN(1 + (now_ms - call->arrived_ms) / POLLS_PER_DOUBLING, POLL_MAX_MS));
-    return true;
-}
-
-/* Waits for tables that are being made. */
-static int read_cursors(const struct call *call, struct cursors *cursors, struct dsec_error *err)
-{
-    do {
-        if (cursors_read(call->question.database, cursors, err) < 0)
-            return dsec_error_code(err);
-        if (cursors->count > 0 && !call->serving->site->unsound)
-            return 0;
-    } while (keep_waiting(call));
-    return dsec_fail(err, DSEC_UNAVAILABLE, 0, "the views are being built from the log");
-}
-
-static bool find_ends(const struct call *call, struct bus_position *ends, size_t count)
-{
-    struct serving *serving = call->serving;
-    struct dsec_error ignored;
-    /* In an outage, a call that has spent its time in the queue trusts the failure of another. */
-    while (!serving->site->stopping &&
-           serving->kafka_failed_ms < deadline_ms(call, KAFKA_WAIT_MS)) {
-        if (bus_end_offsets(serving->bus, ends, count, KAFKA_TRY_MS, &ignored) == 0)
-            return true;
-        serving->kafka_failed_ms = clock_now_ms();
-        clock_sleep_ms(KAFKA_RETRY_MS);
-    }
-    return false;
-}
-
-/* Waits until the tables hold all that the log holds now, or marks the question as stale. */
-static int catch_up(struct call *call, struct dsec_error *err)
-{
-    SCOPED_CURSORS ends = {0};
-    if (read_cursors(call, &ends, err) < 0)
-        return dsec_error_code(err);
-    call->question.stale = true;
-    if (!find_ends(call, ends.positions, ends.count))
-        return 0;
-    uint64_t hurried_at = 0;
-    do {
-        SCOPED_CURSORS now = {0};
-        if (read_cursors(call, &now, err) < 0)
-            return dsec_error_code(err);
-        uint64_t lag = cursors_lag(&now, &ends);
-        call->question.stale = lag > 0;
-        /* Again after each commit, which may have come before the records did. */
-        uint64_t position = 1 + cursors_lag(&(struct cursors){0}, &now);
-        if (lag > 0 && position != hurried_at &&
-            cursors_hurry(call->question.database, call->serving->site->bus.prefix, err) < 0)
-            return dsec_error_code(err);
-        hurried_at = position;
-    } while (call->question.stale && keep_waiting(call));
-    return 0;
+    if (call->answer == query_summary)
+        return (struct need){NEEDS_ALL, call->arrived_ms, SUMMARY_WAIT_MS, SUMMARY_WAIT_MS};
+    const Dsec__V1__ViewRequest *listing =
+        call->answer == query_list ? (const void *)call->question.request : NULL;
+    enum needed_topics topics = NEEDS_ALL_BUT_NODES;
+    if (call->answer == query_steps)
+        topics = NEEDS_STEPS;
+    else if (listing && text_equal(listing->view, "nodes"))
+        topics = NEEDS_ALL;
+    return (struct need){topics, call->arrived_ms, KAFKA_WAIT_MS, CATCH_UP_WAIT_MS};
 }
 
 static int ask(void *context, struct dsec_error *err)
@@ -153,7 +93,9 @@ static int ask(void *context, struct dsec_error *err)
     struct call *call = context;
     if (take_database(call->serving, &call->question.database, err) < 0)
         return dsec_error_code(err);
-    int result = catch_up(call, err);
+    const struct need need = need_of(call);
+    int result = freshness_await(&call->serving->freshness, &need, call->question.database,
+                                 &call->question.stale, err);
     if (result == 0)
         result = call->answer(&call->question, &call->reply, err);
     return_database(call->serving, call->question.database);
@@ -295,6 +237,8 @@ int serving_new(struct service *service, struct projection_site *site, const str
         serving_free(serving);
         return dsec_error_code(err);
     }
+    serving->freshness.site = site;
+    serving->freshness.bus = serving->bus;
     guard_protect(serving->guard, serving->server);
     serving->changes = changes_new(serving->bus, serving->guard, key);
     const struct metric rows[] = {

@@ -136,10 +136,12 @@ static int make_summary(const struct question *question, json_t **ret_summary,
 
 int query_summary(const struct question *question, void **ret_reply, struct dsec_error *err)
 {
-    /* A watcher gets one core of Postgres, for a limited time. */
+    /* A watcher gets one core of Postgres, for a limited time. A job's rows lie close together, so
+     * its index is better than reading a whole table for each job. */
     if (check_request((const void *)question->request, err) < 0 ||
         postgres_script(question->database, err,
                         "BEGIN READ ONLY; SET LOCAL max_parallel_workers_per_gather = 0; "
+                        "SET LOCAL random_page_cost = 1; "
                         "SET LOCAL work_mem = '64MB'; SET LOCAL statement_timeout = %d",
                         STATEMENT_TIMEOUT_MS) < 0)
         return dsec_error_code(err);

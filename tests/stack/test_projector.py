@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+import dsec
 from support import wait_until, wire
 from support.projector import running
 from support.records import (
@@ -78,6 +79,17 @@ def test_filters_pages_and_scopes(projector):
         projector.rebuild(scoped)
     with pytest.raises(wire.CallError, match="expired"):
         projector.rows("jobs", projector.token(lifetime=-1))
+
+
+def test_a_client_lists_chosen_columns(projector):
+    projector.publish(whole_job("a", 2))
+    with dsec.Client(config=str(projector.client_config())) as client:
+        rows = client.view("sandboxes", job="a", columns=["episode", "state", "state"])
+        assert [list(row) for row in rows] == [["episode", "state", "created_offset"]] * 2
+        assert [row.episode for row in rows] == ["task/0", "task/1"]
+        for column in ("record", 'id" FROM cursors --'):
+            with pytest.raises(dsec.InvalidArgument, match="sandboxes has no column"):
+                client.view("sandboxes", columns=[column])
 
 
 def test_pages_of_large_steps_miss_none(projector):
@@ -161,6 +173,7 @@ def test_a_large_job_has_pages_and_a_snapshot_in_pieces(projector):
     boxes = [sandbox_subject(job, number) for number in range(2200)]
     projector.publish([event(job, job_created={}), *(r for box in boxes for r in beginning(box))])
     ids = [box["sandbox_id"] for box in boxes]
+    assert [row["id"] for row in projector.rows("sandboxes", limit=1000, columns=["node"])] == ids
     assert [row["id"] for row in projector.rows("sandboxes", job="large", limit=1000)] == ids
     assert projector.stop() == 0
     assert projector.sql("SELECT count(*) FROM snapshots") == [(3,)]

@@ -66,11 +66,11 @@ class Projector:
         reply = wire.post(self.address, f"/dsec.v1.Query/{method}", body, token or self.token())
         return wire.message_type(reply_type).FromString(reply)
 
-    def rows(self, view, token=None, limit=0, **filters):
+    def rows(self, view, token=None, limit=0, columns=(), **filters):
         rows, page = [], ""
         while True:
             fields = {"view": view, "filter": filters, "page": page, "limit": limit}
-            reply = self.ask("List", "ViewRequest", "ViewReply", token, **fields)
+            reply = self.ask("List", "ViewRequest", "ViewReply", token, columns=columns, **fields)
             if reply.stale:
                 continue
             rows += map(json.loads, reply.rows)

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import Producer
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -32,7 +33,7 @@ def _schemas():
     return pool
 
 
-def message_type(name):
+def message_type(name: str) -> Any:
     return message_factory.GetMessageClass(_schemas().FindMessageTypeByName(f"dsec.v1.{name}"))
 
 

@@ -208,6 +208,8 @@ struct dsec_list_options {
     const char *episode; /* A name; needs `job`. */
     const char *sandbox; /* An id. */
     int64_t live_only;   /* Leave out what has ended. */
+    /* Only these, and those that order the rows: a long listing comes several times sooner. */
+    const char *const *columns;
 };
 
 /* `view` is "jobs", "episodes", "sandboxes", "steps", "nodes", "images", "projects", "grants",

@@ -112,7 +112,9 @@ ClientOptions = _options(
     gateway=c_char_p,
     token=c_char_p,
 )
-ListOptions = _options("list", job=c_char_p, episode=c_char_p, sandbox=c_char_p, live_only=c_int64)
+ListOptions = _options(
+    "list", job=c_char_p, episode=c_char_p, sandbox=c_char_p, live_only=c_int64, columns=c_strings
+)
 ExportOptions = _options("export", job_id=c_char_p, episode=c_char_p)
 EventsOptions = _options("events", job=c_char_p, follow=c_int64)
 JobOptions = _options("job", lease_ms=c_int64, grace_ms=c_int64, attempt=c_int64, kill_on=c_strings)

@@ -138,14 +138,19 @@ class BaseClient(Projects, Generic[JobT, EpisodeT, SandboxT]):
         episode: str | None = None,
         sandbox: str | None = None,
         live_only: bool = False,
+        columns: Sequence[str] | None = None,
     ) -> Steps[list[Record]]:
-        """Rows of a view: jobs, episodes, sandboxes, steps, projects, grants and the others."""
+        """Rows of a view: jobs, episodes, sandboxes, steps, projects, grants and the others.
+
+        With `columns` they have only those, and the ones that order them.
+        """
         options = _native.options(
             _native.ListOptions,
             job=convert.optional_text("job", job),
             episode=convert.optional_text("episode", episode),
             sandbox=convert.optional_text("sandbox", sandbox),
             live_only=bool(live_only),
+            columns=convert.strings("columns", columns),
         )
         return (yield from Call("list", self._client, convert.text("name", name), options)).rows()
 
