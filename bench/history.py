@@ -1,117 +1,124 @@
-"""Start-up time and memory of the services at one and at ten times the history.
+"""The cost of each operation with one and with ten times the ended jobs, episodes and steps."""
 
-    sudo build/venv/bin/python bench/history.py [--episodes N]
-
-It starts a stack of its own, with one live job. The history is jobs that have ended. Each service
-is then started as `dsec up` would, and timed until it has caught up with the log. The placer is
-also started without Postgres, to show what the snapshots save.
-"""
-
-import argparse
-import asyncio
-import json
-import os
-import signal
-import subprocess
-import tempfile
-import time
-from pathlib import Path
+import collections
+import functools
+import itertools
+import math
+import secrets
+import statistics
+from collections.abc import Callable
 
 import dsec
+from rig import Bars, Bench, Stack, milliseconds, processes, views
+from rig.written_log import SETTINGS, STEPS, WrittenLog, episode_name, job_name, sandbox_id
 
-DSEC = (
-    Path(os.environ.get("DSEC_BUILD", Path(__file__).resolve().parents[1] / "build")) / "bin/dsec"
-)
-PARTITIONS = 4
-EPISODES_PER_JOB = 500
-LIVE_EPISODES = 1000
-SNAPSHOT_WAIT_S = 4
-STARTS = [
-    ("placer", "", []),
-    ("reaper", "", []),
-    ("projector", "", []),
-    ("placer", ", log alone", ["--set", "postgres.url="]),
-]
+JOBS = 40
+ANSWERERS = ("kafka", "placer", "projector", "postgres")
+# Java's optimising compiler would make Kafka faster in the second half, and hide a growing cost.
+STEADY_KAFKA = {"stack.java_options": "-Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1"}
 
 
-def cli(home: str, *arguments: str) -> str:
-    return subprocess.check_output([DSEC, "--home", home, *arguments], text=True)
+def operations(
+    stack: Stack, client: dsec.Client, jobs: int, episodes: int
+) -> dict[str, Callable[[], object]]:
+    live = client.job("live", lease=math.inf)
+    live.episode("kept").sandbox("busybox", runtime="direct")
+    turns = itertools.count()
+
+    def past_job() -> str:
+        """Goes round the whole history, so that no cache can hold the answers."""
+        return job_name(next(turns) * 37 % jobs)
+
+    def create() -> None:
+        episode = live.episode(secrets.token_hex(8))
+        episode.sandbox("busybox", runtime="direct")
+        episode.end()
+
+    def attach() -> None:
+        client.job("live", lease=math.inf).episode("kept").sandbox("busybox", runtime="direct")
+
+    def list_episodes() -> None:
+        assert len(client.view("episodes", job=past_job())) == episodes
+
+    def list_steps() -> None:
+        assert len(client.view("steps", job=past_job())) == episodes * STEPS
+
+    def list_live() -> None:
+        assert len(client.view("sandboxes", live_only=True)) == 1
+
+    def read_trajectory() -> None:
+        box = client.get_sandbox(sandbox_id(past_job(), next(turns) % episodes))
+        assert len(box.steps()) == STEPS
+
+    def find_episode() -> None:
+        episode = client.get_job(past_job()).get_episode(episode_name(next(turns) % episodes))
+        assert episode.reward == 1
+
+    return {
+        "Create and end a sandbox": create,
+        "Attach to a job and its sandbox": attach,
+        "Find an ended episode": find_episode,
+        "Read an ended trajectory": read_trajectory,
+        "List the live sandboxes": list_live,
+        "List a job's episodes": list_episodes,
+        "List a job's steps": list_steps,
+        "`dsec top`": lambda: stack.cli("top", "--json"),
+    }
 
 
-async def add_job(home: str, name: str, episodes: int, *, live: bool) -> None:
-    async with dsec.AsyncClient(home=home) as client:
-        job = await client.job(name, lease=float("inf"))
-        opened = await asyncio.gather(*(job.episode(str(n)) for n in range(episodes)))
-        if not live:
-            await asyncio.gather(*(episode.end(reward=1.0) for episode in opened))
-            await job.end()
+def time_operations(bench: Bench, stack: Stack, jobs: int, episodes: int) -> dict[str, float]:
+    pids = {name: pid for name, pid in stack.pids().items() if name in ANSWERERS}
+    samples = collections.defaultdict(list)
+    with stack.client() as client:
+        chosen = operations(stack, client, jobs, episodes)
+        for operation in list(chosen.values())[:2] * bench.count(200):  # For Kafka's Java.
+            operation()
+        for name, operation in list(chosen.items()) * bench.count(30):
+            client.view("jobs", job="live")  # Waits until the views have the last one's events.
+            meter = processes.CpuMeter(pids)
+            samples[name, "ms"].append(milliseconds(operation))
+            samples[name, "ms of CPU"].append(1000 * sum(meter.read().values()))
+        client.job("live").end()
+    return {", ".join(key): statistics.median(values) for key, values in samples.items()}
 
 
-def stop(home: str, name: str) -> list[str]:
-    """Stops a service, and returns its command."""
-    services = json.loads(cli(home, "status", "--json"))["services"]
-    pid = next(service["pid"] for service in services if service["name"] == name)
-    command_file = Path(f"/proc/{pid}/cmdline")
-    command = command_file.read_text().split("\0")[:-1]
-    os.kill(pid, signal.SIGTERM)
-    while any(
-        service["name"] == name and service["running"]
-        for service in json.loads(cli(home, "status", "--json"))["services"]
-    ):
-        time.sleep(0.05)
-    return command
+def time_starts(bench: Bench, stack: Stack) -> dict[str, float]:
+    return {
+        f"Start the {name}, ms of CPU": 1000
+        * statistics.median(views.restart(stack, name).cpu_seconds for _ in range(bench.count(3)))
+        for name in (*views.FOLLOWERS, "projector")
+    }
 
 
-def measure(home: str, name: str, arguments: list[str]) -> str:
-    command = [*stop(home, name), "--set", "service.ready_fd=1", *arguments]
-    began = time.monotonic()
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as service:
-        assert service.stdout and service.stderr
-        if name == "projector":
-            service.stdout.readline()
-            cli(home, "job", "ls")
-        else:
-            caught_up = (line for line in service.stderr if "following partition" in line)
-            for _ in range(PARTITIONS):
-                next(caught_up)
-        seconds = time.monotonic() - began
-        status = Path(f"/proc/{service.pid}/status").read_text()
-        peak_kib = int(status.partition("VmHWM:")[2].split()[0])
-        ticks = Path(f"/proc/{service.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        service.terminate()
-        service.communicate()
-    cli(home, "up")
-    cpu_seconds = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-    return f"{seconds:8.2f} {cpu_seconds:8.2f} {peak_kib / 1024:9.1f}"
+def measure(bench: Bench) -> None:
+    episodes = bench.count(500)
+    costs = []
+    with bench.new_stack({**SETTINGS, **STEADY_KAFKA}) as stack:
+        write = functools.partial(views.project, stack, WrittenLog(stack), ended=True)
+        for done, jobs in ((0, JOBS), (JOBS, 10 * JOBS)):
+            with views.without_followers(stack):
+                write(range(done, jobs - JOBS), episodes)
+                last = write(range(jobs - JOBS, jobs), episodes)
+            cpu_us = 1e6 * sum(last.cpu_seconds.values()) / last.records
+            costs.append(
+                time_operations(bench, stack, jobs, episodes)
+                | {"Project a record, µs of CPU": cpu_us}
+                | time_starts(bench, stack)
+            )
+        unaided = views.restart(stack, "placer", "--set", "postgres.url=")
 
-
-def run(home: str, episodes: int) -> None:
-    asyncio.run(add_job(home, "live", LIVE_EPISODES, live=True))
-    print(f"{'ended episodes':>14}  {'service':18} {'start, s':>8} {'CPU, s':>8} {'peak, MiB':>9}")
-    done = 0
-    for wanted in (episodes, 10 * episodes):
-        while done < wanted:
-            asyncio.run(add_job(home, f"history-{done}", EPISODES_PER_JOB, live=False))
-            done += EPISODES_PER_JOB
-        time.sleep(SNAPSHOT_WAIT_S)
-        for name, remark, arguments in STARTS:
-            print(f"{done:14}  {name + remark:18} {measure(home, name, arguments)}", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Start-up time and memory against history.")
-    parser.add_argument("--episodes", type=int, default=10_000, help="in the shorter history")
-    episodes = parser.parse_args().episodes
-    os.environ["DSEC_KAFKA_PARTITIONS"] = str(PARTITIONS)
-    with tempfile.TemporaryDirectory(prefix="dsec-history-", dir="/var/tmp") as home:
-        try:
-            cli(home, "up")
-            run(home, episodes)
-        finally:
-            cli(home, "down")
-
-
-if __name__ == "__main__":
-    main()
+    short, long = costs
+    growth = {name: long[name] / short[name] for name in short}
+    header = ["Ended episodes", f"{JOBS * episodes:,}", f"{10 * JOBS * episodes:,}", "Ratio"]
+    bench.table(header, [(name, short[name], long[name], growth[name]) for name in short])
+    bench.remark(
+        f"Without a snapshot, the placer took {unaided.seconds:.1f} s to read the longer log."
+    )
+    what = "Ten times the history: the largest ratio of an operation's cost"
+    bench.target(what, max(growth.values()), at_most=1.5)
+    ratios = {
+        name.partition(",")[0].replace("`", ""): ratio
+        for name, ratio in growth.items()
+        if name.endswith("CPU")
+    }
+    bench.plot(Bars("CPU time with ten times the history", "times that before", ratios))

@@ -31,6 +31,7 @@ NAMES = [
     "history",
     "soak",
     "summary",
+    "sizing",
     "file",
     "calls",
     "cold_node",
