@@ -107,6 +107,10 @@ bool rows_of_heartbeat(struct batch *batch, const void *data, size_t size)
     row_count(row, "reserved_cpu_millis", reserved->cpu_millis);
     row_count(row, "reserved_memory_mb", reserved->memory_mb);
     row_count(row, "reserved_disk_mb", reserved->disk_mb);
+    if (status->memory) {
+        row_count(row, "total_memory_mb", status->memory->total_mb);
+        row_count(row, "available_memory_mb", status->memory->available_mb);
+    }
     row_names(row, "backends", status->backends, status->n_backends);
     row_names(row, "runtimes", status->runtimes, status->n_runtimes);
     row_names(row, "labels", status->labels, status->n_labels);

@@ -71,7 +71,10 @@ def test_a_sandbox_goes_to_a_node_with_all_its_labels(stack, episode):
         create(episode, node_labels=["zone=a", "ssd"])
     with pytest.raises(dsec.InvalidArgument, match="node label"):
         create(episode, node_labels=["a b"])
-    wait_until(lambda: listed(stack, "node-2")[3:] == ["2/3", "2", "128", "zone=b,ssd"])
+    wait_until(lambda: listed(stack, "node-2")[3:6] == ["2/3", "2", "128"])
+    memory, labels = listed(stack, "node-2")[6:]
+    available, total = map(int, memory.split("/"))
+    assert 0 < available < total and labels == "zone=b,ssd"
     assert "overflow" in listed(stack, "node-3")[1]
 
 
