@@ -10,7 +10,7 @@ import pytest
 
 import dsec
 from support import wait_until
-from support.spares import cgroup_name
+from support.cgroups import cgroup_figure, cgroups_of
 
 MIB = 1 << 20
 on_both = pytest.mark.parametrize("runtime", ["runc", "direct"])
@@ -27,30 +27,13 @@ while True:
 """
 
 
-def cgroups_of(stack, box):
-    """The sandbox's cgroup in each hierarchy."""
-    patterns, name = [], cgroup_name(stack, box)
-    for line in stack.on_node("cat /proc/self/cgroup").splitlines():
-        _, controllers, own = line.split(":", 2)
-        top = Path("/sys/fs/cgroup", controllers.removeprefix("name="))
-        for parent in [Path(own), *Path(own).parents]:
-            patterns.append(f"{shlex.quote(str(top / parent.relative_to('/')))}/dsec-*/{name}")
-    return stack.on_node(f"ls -d {' '.join(patterns)} 2>/dev/null; true").splitlines()
-
-
-def cgroup_figure(stack, box, *files):
-    """The first word of whichever of these files the host's version has."""
-    paths = [f"{folder}/{file}" for folder in cgroups_of(stack, box) for file in files]
-    return int(stack.on_node(f"cat {shlex.join(paths)} 2>/dev/null; true").split()[0])
-
-
 @on_both
 @pytest.mark.cgroups
 def test_cpus(stack, episode, runtime):
     small = episode.sandbox("busybox", runtime=runtime, cpus=0.25, qos="best_effort")
     assert small.run(["nproc"]).text == "1\n"
     assert cgroup_figure(stack, small, "work/cpu.cfs_quota_us", "work/cpu.max") == 25_000
-    assert cgroup_figure(stack, small, "../cpu.idle") == 1
+    wait_until(lambda: cgroup_figure(stack, small, "../cpu.idle") == 1)
 
 
 @pytest.mark.cgroups
