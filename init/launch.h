@@ -1,6 +1,6 @@
 /* How a launcher starts dsec-init. Constants only: there is nothing to link.
  *
- *   dsec-init --listen FD --capabilities HEX [--seccomp FD] [--join FD]...
+ *   dsec-init --listen FD --capabilities HEX [--seccomp FD] [--join FD]... [--enter FD]
  *             [--memory-events FD] [--oom-eventfd FD] [--outer-oom-eventfd FD] [--ready FD]
  *
  * FDs are decimal numbers of inherited descriptors, in any order. Init closes all others, ignores
@@ -13,7 +13,7 @@
  *  - given it the workload's capabilities plus INIT_EXTRA_CAPABILITIES (bounding, permitted and
  *    effective), and left no_new_privs off, so that sudo works;
  *  - put it in cgroups of its own beside the workload's, with a memory limit of at least
- *    INIT_MEMORY_BYTES_MIN and a process limit of at least INIT_PIDS_MIN, or none;
+ *    INIT_MEMORY_BYTES_MIN and a process limit of at least INIT_PIDS_MIN, or none (or see --enter);
  *  - set the CPU affinity and resource limits that commands should inherit. RLIMIT_LOCKS must be
  *    unlimited: init marks each command's descendants with it.
  *
@@ -47,11 +47,14 @@
 #define INIT_OPTION_JOIN "--join"
 #define INIT_JOINS_MAX 8
 
+/* Like --join, but for init itself, which first of all leaves a cgroup of the workload's by it. */
+#define INIT_OPTION_ENTER "--enter"
+
 /* The workload's `memory.events` (v2) or `memory.oom_control` (v1), open for reading. */
 #define INIT_OPTION_MEMORY_EVENTS "--memory-events"
 
 /* v1 only: non-blocking eventfds, registered through `cgroup.event_control` for the
- * `memory.oom_control` of the workload's cgroup and of init's own. A kill without the first, or
+ * `memory.oom_control` of the workload's cgroup and of its parent. A kill without the first, or
  * with both, was not for the sandbox's limit, and is reported as the host's fault. Without these
  * options every kill counts as the sandbox's own. */
 #define INIT_OPTION_OOM_EVENTFD "--oom-eventfd"

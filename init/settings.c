@@ -62,6 +62,7 @@ int settings_complete(struct settings *settings, struct dsec_error *err)
 int settings_parse(int count, char **arguments, struct settings *ret, struct dsec_error *err)
 {
     *ret = SETTINGS_NONE;
+    int enter_fd = -1;
     for (int i = 1; i < count; i += 2) {
         const char *value = i + 1 < count ? arguments[i + 1] : "";
         if (text_equal(arguments[i], INIT_OPTION_CAPABILITIES)) {
@@ -71,7 +72,8 @@ int settings_parse(int count, char **arguments, struct settings *ret, struct dse
                 return dsec_fail(err, DSEC_INVALID, 0, "'%s' is no mask of capabilities", value);
             continue;
         }
-        int *slot = find_slot(ret, arguments[i]);
+        int *slot =
+            text_equal(arguments[i], INIT_OPTION_ENTER) ? &enter_fd : find_slot(ret, arguments[i]);
         if (!slot)
             return dsec_fail(err, DSEC_INVALID, 0, "unexpected option %s", arguments[i]);
         uint64_t fd = 0;
@@ -83,5 +85,7 @@ int settings_parse(int count, char **arguments, struct settings *ret, struct dse
     }
     if (ret->listen_fd < 0)
         return dsec_fail(err, DSEC_INVALID, 0, "%s is missing", INIT_OPTION_LISTEN);
+    if (enter_fd >= 0 && write(enter_fd, "0", 1) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "leave the workload's cgroup");
     return settings_complete(ret, err);
 }

@@ -30,5 +30,5 @@ struct settings {
 /* Notes the limit on open files, and closes every descriptor above 2 that the settings lack. */
 int settings_complete(struct settings *settings, struct dsec_error *err);
 
-/* Completes them too. */
+/* Completes them too, and obeys INIT_OPTION_ENTER. */
 int settings_parse(int count, char **arguments, struct settings *ret, struct dsec_error *err);

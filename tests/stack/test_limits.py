@@ -1,5 +1,6 @@
 """A container's limits, the memory that a pause gives back, and a node whose disk fills."""
 
+import contextlib
 import os
 import secrets
 import shlex
@@ -36,18 +37,61 @@ def test_cpus(stack, episode, runtime):
     wait_until(lambda: cgroup_figure(stack, small, "../cpu.idle") == 1)
 
 
+@contextlib.contextmanager
+def host_short_of_memory(stack, box, left):
+    """A limit on the cgroup above the workload's stands in for the host's memory.
+
+    That is the sandbox's on v2, and the node's on v1."""
+    files = "../memory.limit_in_bytes", "../memory.memsw.limit_in_bytes", "memory.max"
+    limit = cgroup_figure(stack, box, "../memory.usage_in_bytes", "memory.current") + left
+    folders = cgroups_of(stack, box)
+    paths = [os.path.normpath(f"{folder}/{file}") for folder in folders for file in files]
+    for path in map(shlex.quote, paths):
+        stack.on_node(f"[ ! -e {path} ] || echo {limit} > {path}")
+    try:
+        yield
+    finally:
+        for path in map(shlex.quote, reversed(paths)):
+            stack.on_node(f"[ ! -e {path} ] || echo {1 << 50} > {path}")
+
+
 @pytest.mark.cgroups
 def test_a_host_out_of_memory_is_no_outcome(stack, episode):
-    """A limit on the cgroup above the workload's stands in for the host's memory."""
-    box = episode.sandbox("python", runtime="direct", memory_mb=512)
-    for file in "memory.limit_in_bytes", "memory.memsw.limit_in_bytes", "memory.max":
-        for path in (shlex.quote(f"{folder}/{file}") for folder in cgroups_of(stack, box)):
-            stack.on_node(f"[ ! -e {path} ] || echo {96 * MIB} > {path}")
+    box = episode.sandbox("python", runtime="direct", memory_mb=4096)
+    eater = "held = [b'x' * (1 << 20) for _ in range(4096)]"
 
-    with pytest.raises(dsec.PlatformError, match="memory"):
-        box.run(["python3", "-c", "b'x' * (300 << 20)"])
+    with (
+        host_short_of_memory(stack, box, 96 * MIB),
+        pytest.raises(dsec.PlatformError, match="memory"),
+    ):
+        box.run(["python3", "-c", eater])
 
     assert box.run(["true"]).ok
+
+
+def test_an_init_that_the_host_kills_for_memory_is_not_the_agents_fault(new_stack):
+    stack = new_stack(nodes=1, settings={"container.spares": 0})
+    with stack.client() as client:
+        episode = client.job("job").episode("episode")
+        box, other = (episode.sandbox("busybox", name=name, runtime="direct") for name in "ab")
+        waiter = other.spawn(["sh", "-c", "until [ -e /go ]; do sleep 0.1; done; exit 3"])
+
+        # Init holds a command's input.
+        with host_short_of_memory(stack, box, 8 * MIB), pytest.raises(dsec.PlatformError):
+            box.run(["true"], stdin=bytes(48 * MIB))
+
+        wait_until(lambda: box.state == "ended")
+        assert box.reason == "platform"
+        other.write("/go", b"")
+        assert waiter.wait().exit_code == 3
+
+
+@on_both
+@pytest.mark.cgroups
+def test_the_least_memory_limit_holds_the_workload_alone(episode, runtime):
+    box = episode.sandbox("busybox", runtime=runtime, memory_mb=8)
+    assert box.run(["wc", "-c"], stdin=bytes(12 * MIB)).text == f"{12 * MIB}\n"
+    assert box.run(["dd", "if=/dev/zero", "of=/dev/null", "bs=16M", "count=1"]).outcome == "oom"
 
 
 @on_both

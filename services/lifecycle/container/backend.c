@@ -1,4 +1,5 @@
 /* The container backend's table, and what it does for the node as a whole. */
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -77,8 +78,18 @@ static void tend_later(void *context, UNUSED const struct dsec_error *err)
     (void)evtimer_add(backend->tend_timer, &(struct timeval){.tv_usec = TEND_INTERVAL_MS * 1000});
 }
 
+static void note_oom_kills(struct backend *backend)
+{
+    uint64_t kills = cgroup_shared_oom_kills(backend->hierarchies);
+    if (kills > backend->oom_kills) {
+        backend->oom_kills = kills;
+        backend->oom_seen_at_ms = clock_now_ms();
+    }
+}
+
 static void on_tend_timer(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
+    note_oom_kills(context);
     workers_run(((struct backend *)context)->lanes[LANE_POOL], tend, tend_later, context);
 }
 
@@ -99,6 +110,7 @@ static int start_lanes(struct backend *backend, struct dsec_error *err)
     backend->tend_timer = evtimer_new(backend->loop, on_tend_timer, backend);
     if (!backend->tend_timer)
         abort();
+    backend->oom_kills = cgroup_shared_oom_kills(backend->hierarchies);
     tend_later(backend, NULL);
     return 0;
 }
@@ -219,15 +231,22 @@ static int open_controls(struct backend_box *box, struct packet_fds *into, struc
     return cgroup_open_controls(&box->cgroup, into, err);
 }
 
+/* In the node's cgroup the kernel counts the kills of inits without naming the victims. */
+static bool was_killed_by_host(const struct backend_box *box, uint64_t window_ms)
+{
+    struct backend *backend = box->backend;
+    if (cgroup_init_oom_kills(&box->cgroup) > 0)
+        return true;
+    if (poll(&(struct pollfd){.fd = box->pid_fd, .events = POLLIN}, 1, 0) != 1)
+        return false;
+    note_oom_kills(backend);
+    return backend->oom_seen_at_ms > 0 &&
+           (uint64_t)(clock_now_ms() - backend->oom_seen_at_ms) <= window_ms;
+}
+
 static int host_fault(struct backend_box *box, uint64_t window_ms, struct dsec_error *err)
 {
-    uint64_t kills = cgroup_init_oom_kills(&box->cgroup);
-    int64_t now_ms = clock_now_ms();
-    if (kills > box->oom_kills) {
-        box->oom_kills = kills;
-        box->oom_seen_at_ms = now_ms;
-    }
-    if (kills > 0 && (uint64_t)(now_ms - box->oom_seen_at_ms) <= window_ms)
+    if (was_killed_by_host(box, window_ms))
         return dsec_fail(err, DSEC_PLATFORM, 0, "the node ran out of memory");
     return pool_fault(box->backend->pool, window_ms, err);
 }

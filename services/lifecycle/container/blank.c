@@ -42,7 +42,7 @@ int blank_fill(struct backend_box *box, const struct backend_spec *spec, struct 
 {
     SCOPED_PACKET_FDS mounts = {0};
     SCOPED_PACKET_FDS binds = {0};
-    if (plan_limits_and_mounts(box, spec, &mounts, err) < 0)
+    if (plan_take_mounts(box, spec, &mounts, err) < 0)
         return dsec_error_code(err);
     for (; binds.count < spec->bind_count; binds.count++)
         if (root_take_bind(spec->binds[2 * binds.count], &binds.fds[binds.count], err) < 0)

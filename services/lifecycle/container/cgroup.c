@@ -31,9 +31,29 @@ static const char *pick(const struct cgroup *cgroup, const char *v1, const char 
     return cgroup->hierarchies->unified ? v2 : v1;
 }
 
+/* Whether this is v1's memory hierarchy, in which a sandbox has only the workload's cgroup. */
+static bool is_flat(const struct hierarchies *hierarchies, const char *node)
+{
+    for (int i = 0; i < CONTROLLER_COUNT; i++)
+        if ((hierarchies->folders[i] == node) != (i == CONTROLLER_MEMORY))
+            return false;
+    return true;
+}
+
+static char *path_in(const struct cgroup *cgroup, const char *node, const char *file)
+{
+    const char *rest = is_flat(cgroup->hierarchies, node) ? text_after(file, "work/") : NULL;
+    return text_format("%s/%s/%s", node, cgroup->id, rest ? rest : file);
+}
+
 static char *path_of(const struct cgroup *cgroup, enum controller controller, const char *file)
 {
-    return text_format("%s/%s/%s", cgroup->hierarchies->folders[controller], cgroup->id, file);
+    return path_in(cgroup, cgroup->hierarchies->folders[controller], file);
+}
+
+static bool inits_share_memory(const struct hierarchies *hierarchies)
+{
+    return is_flat(hierarchies, hierarchies->folders[CONTROLLER_MEMORY]);
 }
 
 static int set_text(const struct cgroup *cgroup, enum controller controller, const char *file,
@@ -120,7 +140,7 @@ int cgroup_make(struct cgroup *cgroup, bool best_effort, struct dsec_error *err)
     for (const struct hierarchy *each = hierarchies->all;
          each < hierarchies->all + hierarchies->count; each++)
         if ((each->controllers && make_folder(each->folder, cgroup->id, "", err) < 0) ||
-            (each->controllers & LIMITING &&
+            (each->controllers & LIMITING && !is_flat(hierarchies, each->folder) &&
              make_folder(each->folder, cgroup->id, "work", err) < 0))
             return dsec_error_code(err);
     if (hierarchies->unified &&
@@ -165,7 +185,7 @@ char *cgroup_runtime_path(const struct cgroup *cgroup)
 static int open_into(const char *node, const struct cgroup *cgroup, const char *file, int flags,
                      struct packet_fds *into, struct dsec_error *err)
 {
-    SCOPED_MEMORY char *path = text_format("%s/%s/%s", node, cgroup->id, file);
+    SCOPED_MEMORY char *path = path_in(cgroup, node, file);
     if (!packet_fds_add(into, open(path, flags | O_CLOEXEC)))
         return dsec_fail(err, DSEC_OS, errno, "open %s", path);
     return 0;
@@ -233,10 +253,16 @@ int cgroup_open_for_init(const struct cgroup *cgroup, struct packet_fds *into, c
         return dsec_error_code(err);
     if (cgroup->hierarchies->unified)
         return 0;
+    bool is_shared = inits_share_memory(cgroup->hierarchies);
     options[next++] = INIT_OPTION_OOM_EVENTFD;
-    options[next] = INIT_OPTION_OUTER_OOM_EVENTFD;
-    return watch_oom(cgroup, "work", into, err) < 0 ? dsec_error_code(err)
-                                                    : watch_oom(cgroup, "", into, err);
+    options[next++] = INIT_OPTION_OUTER_OOM_EVENTFD;
+    if (watch_oom(cgroup, "work/", into, err) < 0 ||
+        watch_oom(cgroup, is_shared ? ".." : "", into, err) < 0)
+        return dsec_error_code(err);
+    if (!is_shared)
+        return 0;
+    options[next] = INIT_OPTION_ENTER;
+    return open_each(cgroup, 1U << CONTROLLER_MEMORY, "../tasks", O_WRONLY, into, err);
 }
 
 int cgroup_open_controls(const struct cgroup *cgroup, struct packet_fds *into,
@@ -409,8 +435,20 @@ void cgroup_usage(const struct cgroup *cgroup, struct backend_usage *usage)
     usage->processes = get_number(cgroup, CONTROLLER_PIDS, "work/pids.current", "");
 }
 
+uint64_t cgroup_shared_oom_kills(const struct hierarchies *hierarchies)
+{
+    uint64_t kills = 0;
+    /* On v1 a cgroup does not count the kills in its children. */
+    for (; hierarchies && inits_share_memory(hierarchies); hierarchies = hierarchies->idle)
+        kills += get_number(&(struct cgroup){.hierarchies = hierarchies}, CONTROLLER_MEMORY,
+                            "memory.oom_control", "oom_kill ");
+    return kills;
+}
+
 uint64_t cgroup_init_oom_kills(const struct cgroup *cgroup)
 {
+    if (inits_share_memory(cgroup->hierarchies))
+        return 0;
     return get_number(cgroup, CONTROLLER_MEMORY,
                       pick(cgroup, "memory.oom_control", "init/memory.events"), "oom_kill ");
 }

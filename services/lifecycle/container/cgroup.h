@@ -3,6 +3,10 @@
  * it. On v2 both are children of the sandbox's cgroup; on v1, where inner cgroups may hold
  * processes and each costs kernel memory, init sits in the sandbox's own.
  *
+ * A memory cgroup costs 16 bytes for each mounted file system of the host, or 300 KiB among 3,200
+ * containers. So where v1 has a hierarchy for memory alone, the sandbox's cgroup there is the
+ * workload's, and init, which starts in it, moves up into the node's.
+ *
  * Everything here blocks, and is safe on any thread.
  */
 #pragma once
@@ -61,5 +65,7 @@ void cgroup_reclaim(const struct cgroup *cgroup, const atomic_bool *stop);
 
 /* Fills in all but the disk. What cannot be read is 0. */
 void cgroup_usage(const struct cgroup *cgroup, struct backend_usage *usage);
-/* Init has no limit of its own, so each such kill was the host's. */
+/* Init has no limit of its own, so each such kill was the host's. The first counts for an init with
+ * a memory cgroup of its own, and the second for all those in the node's. */
 uint64_t cgroup_init_oom_kills(const struct cgroup *cgroup);
+uint64_t cgroup_shared_oom_kills(const struct hierarchies *hierarchies);

@@ -38,6 +38,8 @@ struct backend {
     atomic_uint started, next_cpu;
     struct workers *lanes[LANE_COUNT];
     struct event *tend_timer;
+    uint64_t oom_kills; /* Of inits in the node's memory cgroup. */
+    int64_t oom_seen_at_ms;
     struct backend_box *boxes;
     bool closing;
 };
@@ -59,9 +61,7 @@ struct backend_box {
     struct event *death;
     struct reclaim *reclaim;
     json_t *audited; /* The paths that were reported, as keys. */
-    uint64_t oom_kills;
-    int64_t oom_seen_at_ms;
-    bool silent; /* It is being destroyed. */
+    bool silent;     /* It is being destroyed. */
     struct task *tasks;
     struct backend_box *prev, *next;
 };

@@ -133,14 +133,13 @@ static int add_mount(struct packet_fds *into, const char *folder, struct dsec_er
     return 0;
 }
 
-int plan_limits_and_mounts(struct backend_box *box, const struct backend_spec *spec,
-                           struct packet_fds *into, struct dsec_error *err)
+int plan_take_mounts(struct backend_box *box, const struct backend_spec *spec,
+                     struct packet_fds *into, struct dsec_error *err)
 {
     const struct pool *pool = box->backend->pool;
     SCOPED_MEMORY char *volume = pool_path(pool, box->birth_id);
     SCOPED_MEMORY char *platform = pool_path(pool, PLATFORM_LAYER);
-    if (cgroup_limit(&box->cgroup, spec, err) < 0 ||
-        pool_limit_volume(pool, box->birth_id, spec->disk_mb, err) < 0 ||
+    if (pool_limit_volume(pool, box->birth_id, spec->disk_mb, err) < 0 ||
         add_mount(into, volume, err) < 0)
         return dsec_error_code(err);
     for (size_t i = 0; i < spec->layer_count; i++)

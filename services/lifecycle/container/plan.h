@@ -29,6 +29,6 @@ int plan_add_texts(struct plan *plan, const char *const *texts, size_t text_coun
 /* They end with NULL. */
 int plan_add_arguments(struct plan *plan, const char *const *arguments, struct dsec_error *err);
 
-/* Puts the spec's limits on the box, and adds the mounts of struct root_plan. */
-int plan_limits_and_mounts(struct backend_box *box, const struct backend_spec *spec,
-                           struct packet_fds *into, struct dsec_error *err);
+/* Limits the box's volume, and adds the mounts of struct root_plan. */
+int plan_take_mounts(struct backend_box *box, const struct backend_spec *spec,
+                     struct packet_fds *into, struct dsec_error *err);

@@ -86,7 +86,7 @@ static int start_by_runtime(struct backend_box *box, const struct backend_spec *
     SCOPED_PLAN plan;
     uint32_t bind_paths = 0;
     if (plan_begin(&plan, box, spec, false, err) < 0 ||
-        plan_limits_and_mounts(box, spec, &plan.fds, err) < 0 ||
+        plan_take_mounts(box, spec, &plan.fds, err) < 0 ||
         plan_add_texts(&plan, spec->protect, spec->protect_count, &plan.request.protect_count,
                        err) < 0 ||
         plan_add_texts(&plan, spec->binds, 2 * spec->bind_count, &bind_paths, err) < 0)
@@ -133,7 +133,9 @@ int start_sandbox(struct backend_box *box, const struct backend_spec *spec,
         return dsec_error_code(err);
     int status = text_equal(program, RUNTIME_DIRECT) ? start_directly(box, spec, spare, err)
                                                      : start_by_runtime(box, spec, program, err);
-    if (status < 0 || (!spec->program && assign_cpus(box, spec->cpu_millis, err) < 0) ||
+    /* The limits come last: a runtime may need more memory than the workload has. */
+    if (status < 0 || cgroup_limit(&box->cgroup, spec, err) < 0 ||
+        (!spec->program && assign_cpus(box, spec->cpu_millis, err) < 0) ||
         (spec->latency && host_own_core(box->pid, err) < 0))
         return dsec_error_code(err);
     return record_write(box, spec, err);
