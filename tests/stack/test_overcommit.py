@@ -1,4 +1,4 @@
-"""A node whose memory runs short. At this size its floor is 64 MiB."""
+"""A node whose memory runs short."""
 
 import re
 import secrets
@@ -12,6 +12,7 @@ from support import squeezed, wait_until
 
 pytestmark = [pytest.mark.cgroups, pytest.mark.unsanitized]
 
+FLOOR_MB, PROMISE_MB = 64, 5
 # Each is smaller than a service, and holds its memory until one of them is killed.
 SWARM = """mkfifo /full; exec 3<>/full
 for i in $(seq 100); do { dd if=/dev/zero bs=3M count=1 >&3 || kill 0; } & done; wait"""
@@ -43,7 +44,7 @@ def test_a_node_that_is_short_pauses_the_idle_in_order_and_new_ones_wait(node, j
         latency = start(episode, "latency", qos="latency")
         older, newer = start(episode, "older"), start(episode, "newer")
         best_effort = start(episode, "best_effort", qos="best_effort")
-        linked, busy = start(episode, "linked", link="net"), start(episode, "busy")
+        busy = start(episode, "busy")
         running = threads.submit(busy.run, "touch /began; until [ -e /end ]; do sleep 1; done")
         wait_until(lambda: busy.run("ls /began").ok)
         older.write("/dev/shm/note", b"kept")
@@ -51,15 +52,14 @@ def test_a_node_that_is_short_pauses_the_idle_in_order_and_new_ones_wait(node, j
         time.sleep(node.pause_idle)
         order = [box.id for box in (best_effort, older, newer, latency)]
         try:
-            node.fill(linked, node.spare_mb() - 40)
+            node.fill(busy, node.spare_mb() - 40)
 
             wait_until(lambda: latency.state == "paused")
             pauses = [line for line in node.log().splitlines() if "pausing the idle" in line]
-            assert re.findall("|".join([*order, linked.id, busy.id]), str(pauses)) == order
+            assert re.findall("|".join([*order, busy.id]), str(pauses)) == order
             assert "the node is short of memory: " in pauses[-1]
-            wait_until(lambda: node.stack.json("node", "ls")[0]["closed"])
-            (listed,) = node.stack.json("node", "ls")
-            assert listed["available_memory_mb"] < 200 < listed["total_memory_mb"] < 2048
+            wait_until(lambda: node.listed()["closed"])
+            assert node.listed()["available_memory_mb"] < 2 * FLOOR_MB
             told = [event for event in job.events() if event["type"] == "paused"]
             assert told and all(event["memory_pressure"] for event in told)
             with pytest.raises(dsec.Unavailable, match="no node had room"):
@@ -68,20 +68,19 @@ def test_a_node_that_is_short_pauses_the_idle_in_order_and_new_ones_wait(node, j
             assert older.read("/dev/shm/note") == b"kept"
             assert not patient.done()
         finally:
-            linked.stop()
-            busy.write("/end", b"")
+            busy.run("rm /dev/shm/ballast; touch /end")
 
         assert patient.result().run("true").ok and running.result().ok
         assert (newer.state, newer.run("true").ok) == ("paused", True)
 
 
 def test_what_a_burst_cannot_be_promised_waits_until_the_rest_is_measured(node, episode):
-    """64 MiB above the floor take a dozen at once, whatever their limits."""
-    with node.limited(room_mb=128), ThreadPoolExecutor(20) as threads:
-        wait_until(lambda: 100 < node.stack.json("node", "ls")[0]["available_memory_mb"] < 140)
+    with node.limited(room_mb=128) as limit_mb, ThreadPoolExecutor(32) as threads:
+        wait_until(lambda: node.listed()["total_memory_mb"] == limit_mb)
+        count = (node.spare_mb() - FLOOR_MB) // PROMISE_MB + 6
         began = time.monotonic()
 
-        boxes = list(threads.map(lambda number: start(episode, f"box-{number}"), range(20)))
+        boxes = list(threads.map(lambda number: start(episode, f"box-{number}"), range(count)))
 
         assert time.monotonic() - began > 4.9
         assert all(box.run("true").ok for box in boxes)

@@ -23,6 +23,9 @@ class SqueezedNode:
     def log(self):
         return self._run("cat /lifecycle.log") if self.unified else self.stack.log("lifecycle")
 
+    def listed(self):
+        return wait_until(lambda: self.stack.json("node", "ls"))[0]
+
     def held_mb(self):
         """What is charged, less the caches."""
         usage = "memory.current" if self.unified else "memory.usage_in_bytes"
@@ -44,7 +47,7 @@ class SqueezedNode:
 
     @contextlib.contextmanager
     def limited(self, room_mb, swap=False):
-        """Leaves that much available."""
+        """Leaves that much available, and yields the limit in MiB."""
         limit = (self.held_mb() + room_mb) * MIB
         files = [("memory.limit_in_bytes", limit, -1), ("memory.memsw.limit_in_bytes", limit, -1)]
         if self.unified:
@@ -55,7 +58,7 @@ class SqueezedNode:
                     pytest.skip("this kernel does not limit swap by cgroup")
                 self._run(f"echo {value} > {name}")
                 undo.callback(self._run, f"echo {lifted} > {name}")
-            yield
+            yield limit // MIB
 
     def services(self):
         """The ids of the node's own three."""

@@ -301,9 +301,33 @@ static void play(void **state)
     slot_clear(&world.slot);
 }
 
+static void what_no_call_would_wake_is_not_paused_for_memory(UNUSED void **state)
+{
+    static const Dsec__V1__Subject subject = DSEC__V1__SUBJECT__INIT;
+    struct world world = {.scenario = scenarios, .core = {.node = "node"}};
+    SCOPED_BUFFER seen = {0};
+    slot_init(&world.slot, &subject);
+    happen(&world, RUN, 1);
+    settle(&world, &seen);
+    Dsec__V1__Plan *own = world.slot.record->plan;
+    for (int kind = 0; kind < 4; kind++) {
+        Dsec__V1__Plan plan = *own;
+        Dsec__V1__SandboxSpec spec = *own->spec;
+        plan.spec = &spec;
+        plan.grading = kind == 1 ? &(Dsec__V1__Grading)DSEC__V1__GRADING__INIT : NULL;
+        spec.worker = kind == 2 ? &(Dsec__V1__WorkerSpec)DSEC__V1__WORKER_SPEC__INIT : NULL;
+        spec.link = kind == 3 ? "net" : "";
+        world.slot.record->plan = &plan;
+        assert_int_equal(slot_squeeze_rank(&world.slot, 10, 1000) > 0, kind == 0);
+    }
+    world.slot.record->plan = own;
+    slot_clear(&world.slot);
+}
+
 int main(void)
 {
-    struct CMUnitTest tests[COUNT_OF(scenarios)];
+    struct CMUnitTest tests[COUNT_OF(scenarios) + 1] = {
+        [COUNT_OF(scenarios)] = cmocka_unit_test(what_no_call_would_wake_is_not_paused_for_memory)};
     for (size_t i = 0; i < COUNT_OF(scenarios); i++)
         tests[i] = (struct CMUnitTest){
             .name = scenarios[i].name, .test_func = play, .initial_state = (void *)&scenarios[i]};
