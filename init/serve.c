@@ -54,6 +54,10 @@ int serve(const struct settings *settings, struct dsec_error *err)
     struct init init = {.settings = *settings};
     if (start(&init, err) < 0)
         return dsec_error_code(err);
-    for (;;)
-        loop_step(&init.loop, init.oom.running > 0);
+    for (;;) {
+        loop_step(&init.loop, init.oom.running > 0 || init.oom.limit_was_hit);
+        /* Otherwise the next kill would be laid to that hit, however much later it came. */
+        if (init.oom.limit_was_hit)
+            oom_refresh(&init.oom, &init.settings, loop_now_us(&init.loop));
+    }
 }

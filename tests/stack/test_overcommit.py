@@ -98,6 +98,15 @@ def test_with_swap_a_pause_ends_the_shortage(node, episode):
     assert idle.run("cksum /dev/shm/ballast").text == before
 
 
+def test_an_earlier_oom_of_its_own_is_not_held_against_a_sandbox(node, episode):
+    box = episode.sandbox("busybox", runtime="direct", memory_mb=256)
+    node.fill(box, 32)
+    assert box.run("dd if=/dev/zero of=/dev/null bs=300M count=1").outcome == "oom"
+
+    with node.limited(room_mb=100), pytest.raises(dsec.PlatformError, match="memory"):
+        box.run("sleep 8; dd if=/dev/zero of=/dev/null bs=200M count=1")
+
+
 @pytest.mark.parametrize("runtime", ["runc", "direct"])
 def test_running_out_is_a_platform_error_and_the_services_survive(node, episode, runtime):
     services = node.services()
