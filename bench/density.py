@@ -1,23 +1,25 @@
 """3,200 live containers: their memory, the stack's CPU time while they idle, and a restart."""
 
+import contextlib
 import os
 import secrets
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import dsec
-from rig import Bars, Bench, Lines, Stack, host_memory, seconds
+from rig import Bars, Bench, Stack, host_memory, processes, seconds
+from rig.census import descendants
 from rig.crowd import check_answers, populate, side_by_side
 from rig.docker import Docker, docker
 from rig.runc import Runc, runc
 
 CONTAINERS = 3200
 OF_PEERS = 36
-STAGES = 4
 SETTLE_S = 4  # A sandbox is audited 3 s after a command.
 IDLE_S = 20
 SLABS_SHOWN = 4
+KTHREADD = 2
 
 
 def settle(bench: Bench) -> None:
@@ -49,13 +51,9 @@ def fill(
     named = {name: pids[name] for name in ("lifecycle", "kafka")}
     settle(bench)
     before, slabs_before = host_memory.taken_kib(named), host_memory.slabs_kib()
-    boxes: list[dsec.Sandbox] = []
-    curve = []
-    for _ in range(STAGES):
-        boxes += populate(job, bench.count(CONTAINERS // STAGES))
-        settle(bench)
-        cost = host_memory.growth_kib(before, host_memory.taken_kib(named), len(boxes))
-        curve.append((len(boxes), sum(cost.values())))
+    boxes = populate(job, bench.count(CONTAINERS))
+    settle(bench)
+    cost = host_memory.growth_kib(before, host_memory.taken_kib(named), len(boxes))
     slabs = {
         name: (size - slabs_before.get(name, 0)) / len(boxes)
         for name, size in host_memory.slabs_kib().items()
@@ -75,19 +73,51 @@ def fill(
     bench.target(what, sum(cost.values()) / 1024, at_most=1.25)
     bench.plot(
         Bars("Host memory for each container", "KiB", totals),
-        Lines("The same, as dsec's node fills", "Live containers", "KiB", {"dsec": curve}),
+        Bars("dsec's, by part", "KiB", cost),
     )
     return boxes
 
 
-def idle(bench: Bench, stack: Stack) -> None:
-    duration_s = IDLE_S * min(bench.size, 1)
-    time.sleep(duration_s / 3)  # The log's consumers catch up, and the kernel writes back.
-    meter = stack.cpu_meter()
+def cpu_seconds_of(pids: Iterable[int]) -> float:
+    total = 0.0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total += processes.cpu_seconds(pid)
+    return total
+
+
+class KernelMeter:
+    """The CPU time of the kernel's threads since it was made."""
+
+    def __init__(self) -> None:
+        self._before = self._now()
+
+    @staticmethod
+    def _now() -> dict[int, float]:
+        return {pid: cpu_seconds_of([pid]) for pid in processes.children(KTHREADD)}
+
+    def read(self) -> float:
+        return sum(max(now - self._before.get(pid, 0), 0) for pid, now in self._now().items())
+
+
+def kernel_share(duration_s: float) -> float:
+    meter = KernelMeter()
     time.sleep(duration_s)
-    shares = {name: 100 * used / duration_s for name, used in meter.read_with_rest().items()}
+    return meter.read() / duration_s
+
+
+def idle(bench: Bench, stack: Stack, kernel_share_before: float) -> None:
+    duration_s = IDLE_S * min(bench.size, 1)
+    time.sleep(duration_s / 2)  # The log's consumers catch up, and the kernel writes back.
+    inits = descendants(stack.pids()["lifecycle"])
+    inits_before, kernel, meter = cpu_seconds_of(inits), KernelMeter(), stack.cpu_meter()
+    time.sleep(duration_s)
+    used = meter.read()
+    used["kernel"] = max(kernel.read() - kernel_share_before * duration_s, 0)
+    used["inits"] = cpu_seconds_of(inits) - inits_before
+    shares = {name: 100 * spent / duration_s for name, spent in used.items()}
     bench.table(["Idle", *shares], [["% of a core", *(f"{each:.2f}" for each in shares.values())]])
-    bench.target("Idle with them, the whole host, % of a core", sum(shares.values()), at_most=5)
+    bench.target("Idle with them, the whole stack, % of a core", sum(shares.values()), at_most=5)
 
 
 def restart_lifecycle(stack: Stack, boxes: Sequence[dsec.Sandbox]) -> None:
@@ -99,6 +129,7 @@ def restart_lifecycle(stack: Stack, boxes: Sequence[dsec.Sandbox]) -> None:
 
 
 def measure(bench: Bench) -> None:
+    kernel_share_before = kernel_share(SETTLE_S * min(bench.size, 1))
     # Peers go first: the kernel keeps some tables at the largest size that they have had.
     with runc() as bare, docker() as daemon:
         peers = {
@@ -109,7 +140,7 @@ def measure(bench: Bench) -> None:
         job = client.job(f"bench-{secrets.token_hex(4)}")
         populate(job, 1)  # The image is mounted, and the client connected.
         boxes = fill(bench, stack, job, peers)
-        idle(bench, stack)
+        idle(bench, stack, kernel_share_before)
         descriptors = len(os.listdir(f"/proc/{stack.pids()['lifecycle']}/fd"))
         threads = len(os.listdir(f"/proc/{stack.pids()['lifecycle']}/task"))
         restart_s = seconds(restart_lifecycle, stack, boxes)
