@@ -109,7 +109,7 @@ def exercise(bench: Bench, stack: Stack, nodes: simulated.Nodes, client: dsec.Cl
 
 def measure(bench: Bench) -> None:
     with (
-        bench.stack() as stack,
+        simulated.warm_stack(bench) as stack,
         simulated.nodes(stack, simulated.node_count(bench.size)) as nodes,
         stack.client() as client,
     ):

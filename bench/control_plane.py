@@ -146,7 +146,7 @@ def measure(bench: Bench) -> None:
     count, more = bench.count(SANDBOXES), bench.count(SANDBOXES // 10)
     project = f"bench-{secrets.token_hex(4)}"
     with (
-        bench.stack() as stack,
+        simulated.warm_stack(bench) as stack,
         simulated.nodes(stack, simulated.node_count(bench.size)) as nodes,
         filled(bench, stack, nodes, count, "default") as run,
     ):

@@ -30,6 +30,15 @@ function(dsec_library name)
   dsec_fill(${name} ${ARGN})
 endfunction()
 
+# For the programs that make and free millions of small things, in which glibc's malloc() takes a
+# fifth of the time. The sanitizers bring their own.
+function(dsec_use_mimalloc target)
+  if(NOT DSEC_SANITIZE AND NOT DSEC_FUZZ)
+    find_library(MIMALLOC mimalloc REQUIRED)
+    target_link_libraries(${target} PRIVATE ${MIMALLOC})
+  endif()
+endfunction()
+
 function(dsec_program name)
   add_executable(${name})
   dsec_fill(${name} ${ARGN})

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rig.bench import Bench
 from rig.stack import BUILD, Stack
 
 NODES = 160
@@ -86,6 +87,13 @@ class Trainer(Program):
 def node_count(size: float) -> int:
     """All of them from a tenth of the full size on, since their number is part of each cost."""
     return max(round(NODES * min(10 * size, 1)), round(NODES * size), 2)
+
+
+@contextlib.contextmanager
+def warm_stack(bench: Bench) -> Iterator[Stack]:
+    with bench.stack() as stack:
+        bench.warm_up(stack)
+        yield stack
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 foreach(name nodes trainer)
   add_executable(simulated-${name})
   set_target_properties(simulated-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+  dsec_use_mimalloc(simulated-${name})
 endforeach()
 dsec_fill(simulated-nodes SOURCES node.c nodes.c LINK dsec_bus dsec_config dsec_lifecycle_core)
 dsec_fill(simulated-trainer SOURCES trainer.c LINK dsec_base dsec_library)

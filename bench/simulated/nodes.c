@@ -95,7 +95,9 @@ static int join(struct host *host, struct dsec_error *err)
         if (bus_topics_ensure(host->site.bus, node->name, TOPICS_TIMEOUT_MS, NULL, err) < 0)
             return err->code;
     }
-    if (bus_reader_new(host->site.bus, &handlers, host, &host->reader, err) < 0)
+    /* Each fetch names all the topics. One for every request that wrote an order would cost the
+     * broker far more than the nodes' own readers do. */
+    if (bus_reader_new_unhurried(host->site.bus, &handlers, host, &host->reader, err) < 0)
         return err->code;
     for (size_t i = 0; i < host->count; i++) {
         SCOPED_MEMORY char *topic = text_format(BUS_ORDERS_PREFIX "%s", host->nodes[i].name);

@@ -8,6 +8,7 @@
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
+#include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/bus/reader.h"
 #include "common/bus/topics.h"
@@ -22,14 +23,14 @@ struct question {
     void *context;
     Dsec__V1__Request *request; /* NULL once the broker has it. */
     char id[MODEL_REQUEST_ID_SIZE];
-    char key[MODEL_KEY_SIZE];
     int64_t patience_ms;
     struct event *deadline;
-    struct dsec_error refusal; /* The bus's. */
+    struct dsec_error *refusal; /* The bus's, or NULL. */
     bool sent, in_flight, had_effect, findable;
     struct question **list; /* `unsent`, `published` or NULL. */
     struct question *prev, *next;
     UT_hash_handle hh;
+    char key[];
 };
 
 struct asker {
@@ -77,6 +78,7 @@ static void question_free(struct question *question)
 {
     move_to(question, NULL);
     protobuf_free(question->request);
+    free(question->refusal);
     free(question);
 }
 
@@ -111,7 +113,8 @@ static void conclude(struct question *question, Dsec__V1__Answer *answer,
 /* On the loop's next turn: failing it here could end other questions, under the caller's feet. */
 static void refuse(struct question *question, const struct dsec_error *error)
 {
-    question->refusal = *error;
+    free(question->refusal);
+    question->refusal = memory_copy(error, sizeof *error);
     if (!question->in_flight)
         move_to(question, NULL);
     timer_start(question->deadline, 0);
@@ -209,7 +212,7 @@ static void try_to_send(struct question *question)
         publish(question);
     } else if (!asker->surveying) {
         asker->surveying = true;
-        memcpy(asker->survey.key, question->key, MODEL_KEY_SIZE);
+        (void)text_put(asker->survey.key, MODEL_KEY_SIZE, "%s", question->key);
         workers_run(asker->options.workers, survey, surveyed, asker);
     }
 }
@@ -272,7 +275,7 @@ static void on_deadline(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
     struct question *question = context;
     const struct dsec_error *trouble = &question->asker->trouble;
     double waited_s = (double)question->patience_ms / 1000;
-    struct dsec_error error = question->refusal;
+    struct dsec_error error = question->refusal ? *question->refusal : (struct dsec_error){0};
     if (error.code == DSEC_OK && (!question->sent || question->in_flight))
         dsec_error_set(&error, question->sent ? DSEC_UNKNOWN : DSEC_UNAVAILABLE, 0,
                        "Kafka at %s did not take the request within %g s (see `dsec status`)%s%s",
@@ -289,14 +292,16 @@ static void on_deadline(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
 struct question *asker_ask(struct asker *asker, Dsec__V1__Request *request, int64_t patience_ms,
                            const struct question_handlers *handlers, void *context)
 {
-    struct question *question = memory_new(1, sizeof *question);
+    char key[MODEL_KEY_SIZE];
+    model_job_key(request->project, request->job, key);
+    struct question *question = memory_new(1, sizeof *question + strlen(key) + 1);
     question->asker = asker;
     question->handlers = handlers;
     question->context = context;
     question->request = request;
     question->patience_ms = patience_ms;
     (void)text_put(question->id, sizeof question->id, "%s", request->id);
-    model_job_key(request->project, request->job, question->key);
+    memcpy(question->key, key, strlen(key) + 1);
     question->deadline = timer_new(asker, on_deadline, question);
     timer_start(question->deadline, patience_ms);
     struct question *earlier = find(asker, question->id);

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "common/base/memory.h"
+#include "common/base/table.h"
 #include "common/base/text.h"
 
 void agenda_clear(struct agenda *agenda)

@@ -69,13 +69,15 @@ static bool created(struct fold *fold, const Dsec__V1__SandboxCreated *event)
         fold->job->state != DSEC__V1__JOB_STATE__JOB_RUNNING ||
         episode->sandbox_count >= MODEL_EPISODE_SANDBOXES_MAX ||
         !check_is_id(subject->sandbox_id) ||
-        check_name(NAME_SANDBOX, subject->sandbox, &ignored) < 0 ||
-        check_plan(event->plan, &ignored) < 0 || model_sandbox_named(episode, subject->sandbox) ||
-        !pin_images(fold->job, event->plan))
+        check_name(NAME_SANDBOX, subject->sandbox, &ignored) < 0 || !event->plan ||
+        model_sandbox_named(episode, subject->sandbox))
+        return false;
+    struct model_plan *known = state_find_plan(fold->job, event->plan);
+    if ((!known && check_plan(event->plan, &ignored) < 0) || !pin_images(fold->job, event->plan))
         return false;
     struct model_sandbox *sandbox =
         state_add_sandbox(fold->model, episode, subject->sandbox_id, subject->sandbox);
-    state_enliven(sandbox, state_plan(fold->job, event->plan));
+    state_enliven(sandbox, known ?: state_plan(fold->job, event->plan));
     sandbox->state = DSEC__V1__SANDBOX_STATE__SANDBOX_WAITING;
     sandbox->fingerprint = event->fingerprint;
     sandbox->deadline_ms = event->deadline_ms;

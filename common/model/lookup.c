@@ -4,7 +4,10 @@
 
 void model_job_key(const char *project, const char *job, char ret_key[MODEL_KEY_SIZE])
 {
-    text_put(ret_key, MODEL_KEY_SIZE, "%s/%s", project, job);
+    size_t length = strnlen(project, MODEL_KEY_SIZE - 2);
+    memcpy(ret_key, project, length);
+    ret_key[length++] = '/';
+    text_put(ret_key + length, MODEL_KEY_SIZE - length, "%s", job);
 }
 
 struct model_job *model_job(const struct model *model, const char *id)

@@ -15,6 +15,9 @@ void state_add_step(struct model_episode *episode, uint64_t step, uint64_t argum
 void state_add_recent(struct model *model, const char *id);
 /* Finds or adds. */
 struct model_request *state_request(struct model *model, int64_t offset);
+/* NULL unless a sandbox of the job has an equal one. */
+struct model_plan *state_find_plan(const struct model_job *job, const Dsec__V1__Plan *message);
+/* Finds or adds. */
 struct model_plan *state_plan(struct model_job *job, const Dsec__V1__Plan *message);
 
 void state_set_options(struct model_job *job, const Dsec__V1__JobOptions *options);

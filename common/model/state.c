@@ -4,6 +4,7 @@
 
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
+#include "common/base/table.h"
 #include "common/base/text.h"
 #include "common/model/check.h"
 #include "common/model/private.h"
@@ -148,15 +149,21 @@ void state_forget_requests(struct model *model, int64_t below)
     model->requests_done = below;
 }
 
-struct model_plan *state_plan(struct model_job *job, const Dsec__V1__Plan *message)
+struct model_plan *state_find_plan(const struct model_job *job, const Dsec__V1__Plan *message)
 {
     ProtobufCBinaryData packed = protobuf_pack(message);
     struct model_plan *plan;
     HASH_FIND(hh, job->plans, packed.data, packed.len, plan);
-    if (plan) {
-        free(packed.data);
+    free(packed.data);
+    return plan;
+}
+
+struct model_plan *state_plan(struct model_job *job, const Dsec__V1__Plan *message)
+{
+    struct model_plan *plan = state_find_plan(job, message);
+    if (plan)
         return plan;
-    }
+    ProtobufCBinaryData packed = protobuf_pack(message);
     plan = memory_new(1, sizeof(*plan));
     plan->packed = packed.data;
     plan->message = protobuf_clone(message);

@@ -4,19 +4,33 @@
 #include "common/base/text.h"
 #include "sdk/c/client.h"
 
+/* Most names of most targets are empty, and share this. */
+static const char no_name[] = "";
+
+static char *copy_name(const char *name)
+{
+    return name && *name ? text_copy(name) : (char *)no_name;
+}
+
+static void free_name(char *name)
+{
+    if (name != no_name)
+        free(name);
+}
+
 static void fill(struct target *target, const struct target *from)
 {
     atomic_init(&target->references, 1);
     target->client = from->client;
-    target->job = text_copy(from->job);
-    target->job_id = text_copy(from->job_id);
+    target->job = copy_name(from->job);
+    target->job_id = copy_name(from->job_id);
     target->epoch = from->epoch;
-    target->episode = text_copy(from->episode);
-    target->episode_id = text_copy(from->episode_id);
-    target->sandbox = text_copy(from->sandbox);
-    target->sandbox_id = text_copy(from->sandbox_id);
+    target->episode = copy_name(from->episode);
+    target->episode_id = copy_name(from->episode_id);
+    target->sandbox = copy_name(from->sandbox);
+    target->sandbox_id = copy_name(from->sandbox_id);
     target->temporary = from->temporary;
-    target->address = text_copy(NULL);
+    target->address = copy_name(NULL);
 }
 
 void target_init(struct target *target, struct dsec_client *client)
@@ -82,8 +96,10 @@ struct target *target_sandbox(const struct target *parent, const char *name)
 
 void target_set(char **member, const char *text)
 {
-    char *copy = text_copy(text);
-    free(*member);
+    if (*member && text_equal(*member, text))
+        return;
+    char *copy = copy_name(text);
+    free_name(*member);
     *member = copy;
 }
 
@@ -97,14 +113,14 @@ static bool let_go(struct target *target)
 {
     if (atomic_fetch_sub(&target->references, 1) > 1)
         return false;
-    free(target->job);
-    free(target->job_id);
-    free(target->episode);
-    free(target->episode_id);
-    free(target->sandbox);
-    free(target->sandbox_id);
+    free_name(target->job);
+    free_name(target->job_id);
+    free_name(target->episode);
+    free_name(target->episode_id);
+    free_name(target->sandbox);
+    free_name(target->sandbox_id);
     free((void *)target->secrets);
-    free(target->address);
+    free_name(target->address);
     return true;
 }
 

@@ -3,3 +3,4 @@ dsec_library(dsec_placer_core
           place.c placer.c plan.c quota.c turn.c waiting.c worker.c
   LINK dsec_digest dsec_job_id dsec_model dsec_network_rules)
 dsec_program(dsec-placer SOURCES main.c LINK dsec_controller dsec_placer_core)
+dsec_use_mimalloc(dsec-placer)

@@ -5,6 +5,7 @@
 
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
+#include "common/base/table.h"
 #include "common/base/text.h"
 #include "services/placer/private.h"
 

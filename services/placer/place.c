@@ -1,5 +1,6 @@
 /* Finds nodes for sandboxes, and repeats their orders until the log confirms them. */
 #include "common/base/memory.h"
+#include "common/base/table.h"
 #include "common/base/text.h"
 #include "services/placer/private.h"
 

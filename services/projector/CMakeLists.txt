@@ -6,6 +6,7 @@ dsec_program(dsec-projector
   SOURCES changes.c commit.c cursors.c export.c freshness.c health.c listing.c main.c projection.c
           queries.c schema.c selection.c serving.c sharing.c summary.c writing.c
   LINK projector_core dsec_follower dsec_guard dsec_monitor dsec_rpc)
+dsec_use_mimalloc(dsec-projector)
 # A migration's number is its place in this list.
 dsec_embed(dsec-projector migrations ${PROJECT_SOURCE_DIR}/schemas/sql/*.sql)
 dsec_embed(dsec-projector reports ${PROJECT_SOURCE_DIR}/schemas/sql/reports/*.sql)

@@ -11,6 +11,7 @@
 #include "common/base/protobuf.h"
 #include "common/base/text.h"
 #include "common/model/agenda.h"
+#include "common/model/outlet.h"
 #include "common/model/stored.h"
 
 static void an_arena_takes_a_message_of_any_size(UNUSED void **state)
@@ -30,6 +31,48 @@ static void an_arena_takes_a_message_of_any_size(UNUSED void **state)
         assert_null(protobuf_unpack_in(&arena, &dsec__v1__plan__descriptor, bytes,
                                        count * sizeof piece - 1));
     }
+}
+
+static void a_clone_is_what_packing_and_unpacking_gives(UNUSED void **state)
+{
+    Dsec__V1__SandboxSpec spec = DSEC__V1__SANDBOX_SPEC__INIT;
+    spec.image = "python";
+    spec.user = NULL;
+    spec.env = (char *[]){"A=b", ""};
+    spec.n_env = 2;
+    spec.start = 7;
+    spec.ttl_ms = UINT64_MAX;
+    spec.base.unknown_fields =
+        &(ProtobufCMessageUnknownField){999, PROTOBUF_C_WIRE_TYPE_VARINT, 1, (uint8_t[]){5}};
+    spec.base.n_unknown_fields = 1;
+    Dsec__V1__Plan plan = DSEC__V1__PLAN__INIT;
+    plan.spec = &spec;
+    plan.layers = (Dsec__V1__Layer *[]){&(Dsec__V1__Layer)DSEC__V1__LAYER__INIT};
+    plan.n_layers = 1;
+    Dsec__V1__SandboxCreated created = DSEC__V1__SANDBOX_CREATED__INIT;
+    created.plan = &plan;
+    Dsec__V1__EpisodeEnded ended = DSEC__V1__EPISODE_ENDED__INIT;
+    ended.info = (ProtobufCBinaryData){3, (uint8_t *)"a\0b"};
+    Dsec__V1__Event events[] = {DSEC__V1__EVENT__INIT, DSEC__V1__EVENT__INIT,
+                                DSEC__V1__EVENT__INIT};
+    SET_BODY(events[0], EVENT, CREATE, create, &created);
+    SET_BODY(events[1], EVENT, EPISODE_ENDED, episode_ended, &ended);
+    SET_BODY(events[2], EVENT, PLACED, placed, NULL);
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        SCOPED_MESSAGE Dsec__V1__Event *clone = protobuf_clone(&events[i]);
+        ProtobufCBinaryData ours = protobuf_pack(clone), theirs = protobuf_pack(&events[i]);
+        assert_int_equal(ours.len, theirs.len);
+        assert_memory_equal(ours.data, theirs.data, ours.len);
+        assert_int_equal(clone->body_case, i < 2 ? events[i].body_case : 0);
+        free(ours.data);
+        free(theirs.data);
+    }
+    SCOPED_MESSAGE Dsec__V1__Plan *clone = protobuf_clone(&plan);
+    assert_string_equal(clone->spec->user, "");
+    assert_string_equal(clone->spec->env[1], "");
+    assert_string_equal(clone->layers[0]->digest, "");
+    assert_int_equal(clone->spec->start, 1);
+    assert_ptr_not_equal(clone->spec->image, spec.image);
 }
 
 struct sender {
@@ -103,6 +146,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_arena_takes_a_message_of_any_size),
+        cmocka_unit_test(a_clone_is_what_packing_and_unpacking_gives),
         cmocka_unit_test(a_backlog_puts_off_repeats),
         cmocka_unit_test(a_new_item_is_due_before_an_old_one),
         cmocka_unit_test(a_cache_lists_the_first_layers_once_each),
