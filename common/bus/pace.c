@@ -3,9 +3,9 @@
 #include <sys/param.h>
 
 enum {
-    /* The interval grows with the rate: 4 ms at 1,000 records a second, and 20 ms from 5,000. */
+    /* The interval grows with the rate: 4 ms at 1,000 records a second, and 50 ms from 12,500. */
     RECORDS_PER_INTERVAL_MS = 25,
-    RATE_INTERVAL_MS_MAX = 20,
+    RATE_INTERVAL_MS_MAX = 50,
     /* librdkafka makes a request for each partition, so orders to many nodes need longer. */
     TOPIC_INTERVAL_US = 1500,
     CONFIRMATION_INTERVAL_MS_MAX = 100,

@@ -267,8 +267,9 @@ bool rows_of_event(struct batch *batch, struct model *model, const void *data, s
         .episode_changed = episode_changed,
         .sandbox_changed = sandbox_changed,
     };
-    SCOPED_MESSAGE Dsec__V1__Event *event =
-        protobuf_unpack(&dsec__v1__event__descriptor, data, size);
+    SCOPED_ARENA(arena);
+    const Dsec__V1__Event *event =
+        protobuf_unpack_in(&arena, &dsec__v1__event__descriptor, data, size);
     struct reading reading = {batch, model->partition, event, offset};
     uint64_t skipped = model->skipped;
     model_observe(model, &observer, &reading);

@@ -80,8 +80,9 @@ void rows_of_images(struct batch *batch, const struct catalog *catalog)
 bool rows_of_heartbeat(struct batch *batch, const void *data, size_t size)
 {
     static const Dsec__V1__Resources nothing = DSEC__V1__RESOURCES__INIT;
-    SCOPED_MESSAGE Dsec__V1__NodeBeat *beat =
-        protobuf_unpack(&dsec__v1__node_beat__descriptor, data, size);
+    SCOPED_ARENA(arena);
+    const Dsec__V1__NodeBeat *beat =
+        protobuf_unpack_in(&arena, &dsec__v1__node_beat__descriptor, data, size);
     if (!beat || beat->version != MODEL_VERSION)
         return false;
     if (beat->body_case != DSEC__V1__NODE_BEAT__BODY_STATUS)
