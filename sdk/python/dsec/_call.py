@@ -55,8 +55,11 @@ def decode(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
 
 
+_DECODER = json.JSONDecoder(object_pairs_hook=Record)
+
+
 def parse(document: bytes) -> Any:
-    return json.loads(document.decode(errors="replace"), object_pairs_hook=Record)
+    return _DECODER.decode(document.decode(errors="replace"))
 
 
 def _entries(yielded: Any) -> Any:
@@ -174,8 +177,11 @@ class Call(Owned):
     def data(self) -> bytes:
         return copy(self.yielded.data)
 
+    def document(self) -> bytes:
+        return copy(self.yielded.json) or b"null"
+
     def json(self) -> Any:
-        return parse(copy(self.yielded.json) or b"null")
+        return parse(self.document())
 
     def records(self) -> list[Record]:
         return list(self.json())

@@ -61,7 +61,7 @@ class _Notifier:
             return
         future = self._futures[call.tag] = asyncio.get_running_loop().create_future()
         try:
-            await asyncio.wait_for(future, call.timeout)
+            await (future if call.timeout is None else asyncio.wait_for(future, call.timeout))
         except asyncio.TimeoutError:
             if not call.wait(0):
                 raise _timed_out(call) from None

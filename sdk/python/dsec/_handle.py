@@ -1,8 +1,9 @@
 """What all handles share."""
 
+import functools
 from typing import Any, ClassVar
 
-from dsec._call import Call, Owned, decode
+from dsec._call import Call, Owned, decode, parse
 from dsec._driver import Blocking, Steps, operation, run_blocking
 from dsec._native import function
 from dsec.results import Record
@@ -35,7 +36,12 @@ class Stateful(Handle):
 
     def __init__(self, parent: Handle, call: Call) -> None:
         super().__init__(parent, call)
-        self._seen: Record = call.json() or Record()
+        self._first_seen = call.document()
+
+    @functools.cached_property
+    def _seen(self) -> Record:
+        """Parsed on demand: a trainer that opens thousands of episodes seldom asks."""
+        return parse(self._first_seen) or Record()
 
     def _change(self, name: str, *arguments: object) -> Steps[None]:
         call = yield from Call(f"{self._kind}_{name}", self._native, *arguments)
