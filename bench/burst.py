@@ -21,6 +21,7 @@ class Burst:
     done_s: list[float]  # When each start returned, in order.
     cpu_s: dict[str, float]
     failed: int = 0
+    answered_s: float = 0  # When each had also run a command.
 
     @property
     def rate(self) -> float:
@@ -50,7 +51,7 @@ async def burst_of_dsec(stack: Stack, count: int) -> Burst:
             commands = [box.run(["true"]) for box in boxes if not isinstance(box, BaseException)]
             results = await asyncio.gather(*commands, return_exceptions=True)
             well = sum(not isinstance(result, BaseException) and result.ok for result in results)
-            return Burst(count, done_s, cpu_s, count - well)
+            return Burst(count, done_s, cpu_s, count - well, time.perf_counter() - began)
         finally:
             await job.end()
 
@@ -82,9 +83,8 @@ def best_of_peer(bench: Bench, peer: Runc | Docker, count: int, trial: int) -> B
 
 def measure(bench: Bench) -> None:
     with bench.stack() as stack:
-        # Kafka's Java is slow until it has been compiled. A restart leaves no spare container.
-        asyncio.run(burst_of_dsec(stack, bench.count(1000)))
-        stack.cli("restart", "lifecycle")
+        bench.warm_up(stack)
+        stack.cli("restart", "lifecycle")  # It takes its spare containers along.
         time.sleep(SETTLE_S * bench.size)
         assert not list(stack.home.glob("nodes/*/containers/boxes/*"))
         ours = asyncio.run(burst_of_dsec(stack, bench.count(1000)))
@@ -101,6 +101,10 @@ def measure(bench: Bench) -> None:
             (name, len(burst.done_s), burst.callers, burst.rate, sum(burst.cpu_ms_each().values()))
             for name, burst in bursts.items()
         ],
+    )
+    with_commands = len(ours.done_s) / ours.answered_s
+    bench.remark(
+        f"With the first command of each on the clock, dsec did {with_commands:.0f} a second."
     )
     bench.target("A burst on `direct`, times runc's rate", ours.rate / of_runc.rate, at_least=10)
     bench.target("Sandboxes of the burst that failed", ours.failed, at_most=0)

@@ -44,9 +44,11 @@ class Stack:
         section, _, name = key.partition(".")
         return _settings(self.home / "services.conf").get(section, name, fallback=default)
 
-    def cli(self, *arguments: object) -> str:
+    def cli(self, *arguments: object, **variables: str) -> str:
         command = [BUILD / "bin/dsec", "--home", self.home, *arguments]
-        return subprocess.check_output(list(map(str, command)), stdin=subprocess.DEVNULL, text=True)
+        return subprocess.check_output(
+            list(map(str, command)), stdin=subprocess.DEVNULL, text=True, env=os.environ | variables
+        )
 
     def client(self) -> dsec.Client:
         return dsec.Client(home=str(self.home))
