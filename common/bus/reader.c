@@ -5,53 +5,11 @@
 #include "common/base/clock.h"
 #include "common/base/memory.h"
 #include "common/base/text.h"
-#include "common/bus/internal.h"
+#include "common/bus/fetcher.h"
 
 enum {
     /* Then the loop's other work gets a turn: a node's commands do not wait behind its orders. */
     TURN_US = 500,
-    /* librdkafka stops fetching at these. */
-    PREFETCH_RECORDS = 20000,
-    PREFETCH_BYTES = 8 * 1024 * 1024,
-    /* A reader that has had fewer runs of records than this in as many seconds is idle. */
-    IDLE_RUNS = 16,
-    IDLE_S = 2,
-    NUMBER_SIZE = 24,
-};
-
-/* How it fetches. Nothing interrupts a fetch that waits, a partition's end is known only when one
- * comes back empty, and a client's settings are fixed. So a change of gear takes a new client. */
-enum gear { GEAR_BRISK, GEAR_IDLE, GEAR_UNHURRIED };
-
-static const struct {
-    int wait_ms;
-    const char *bytes_min;
-} gears[] = {
-    [GEAR_BRISK] = {BUS_FETCH_WAIT_MS, "1"},
-    [GEAR_IDLE] = {2000, "1"},
-    [GEAR_UNHURRIED] = {BUS_FETCH_WAIT_MS, "262144"},
-};
-
-struct source {
-    char *topic;
-    int32_t partition;
-    rd_kafka_topic_t *kafka;
-    int64_t next_offset; /* Negative while it is not known. */
-    bool caught_up;
-    struct source *prev, *next;
-};
-
-struct bus_reader {
-    struct bus *bus;
-    struct bus_handle *handle;
-    enum gear gear;
-    struct event *shift;
-    unsigned runs; /* Since `shift` was set. */
-    struct bus_reader_handlers handlers;
-    void *context;
-    struct source *sources;
-    size_t run_records, run_bytes; /* Since the queue was last empty. */
-    bool paused, serving, freed;
 };
 
 static struct source *find(const struct bus_reader *reader, const char *topic, int32_t partition)
@@ -188,126 +146,21 @@ static void serve(void *context)
         bus_reader_free(reader);
 }
 
-static void close_client(struct bus_handle *handle)
-{
-    if (handle)
-        bus_handle_close(handle);
-    free(handle);
-}
-
-DEFINE_CLEANUP(struct bus_handle *, close_client)
-
-static int open_client(struct bus_reader *reader, enum gear gear, struct bus_handle **ret_handle,
-                       struct dsec_error *err)
-{
-    char wait[NUMBER_SIZE];
-    char records[NUMBER_SIZE];
-    char kilobytes[NUMBER_SIZE];
-    (void)text_put(wait, sizeof wait, "%d", gears[gear].wait_ms);
-    (void)text_put(records, sizeof records, "%d", PREFETCH_RECORDS);
-    (void)text_put(kilobytes, sizeof kilobytes, "%d", PREFETCH_BYTES / 1000);
-    const struct bus_setting settings[] = {
-        {"fetch.wait.max.ms", wait},
-        {"fetch.min.bytes", gears[gear].bytes_min},
-        {"fetch.error.backoff.ms", "100"},
-        {"queued.min.messages", records},
-        {"queued.max.messages.kbytes", kilobytes},
-        {"enable.partition.eof", "true"},
-        {"auto.offset.reset", "earliest"},
-        {"enable.auto.commit", "false"},
-        {"auto.commit.enable", "false"},
-        {"enable.auto.offset.store", "false"},
-        {"enable.sparse.connections", "false"},
-        {0},
-    };
-    SCOPED(close_client) struct bus_handle *handle = memory_new(1, sizeof *handle);
-    if (bus_handle_open(handle, reader->bus, RD_KAFKA_CONSUMER, settings, err) < 0 ||
-        bus_handle_watch(handle, reader->bus, rd_kafka_queue_new(handle->kafka), serve, reader,
-                         err) < 0)
-        return dsec_error_code(err);
-    *ret_handle = pointer_move(&handle);
-    return 0;
-}
-
-static int source_start(struct bus_reader *reader, struct source *source, struct dsec_error *err)
-{
-    if (bus_topic_open(reader->bus, reader->handle, source->topic, &source->kafka, err) < 0)
-        return dsec_error_code(err);
-    if (rd_kafka_consume_start_queue(source->kafka, source->partition, source->next_offset,
-                                     reader->handle->queue) == 0)
-        return 0;
-    dsec_error_set(err, DSEC_INVALID, 0, "read partition %d of %s: %s", source->partition,
-                   source->topic, rd_kafka_err2str(rd_kafka_last_error()));
-    rd_kafka_topic_destroy(pointer_move(&source->kafka));
-    return dsec_error_code(err);
-}
-
-static void source_stop(struct source *source)
-{
-    if (!source->kafka)
-        return;
-    (void)rd_kafka_consume_stop(source->kafka, source->partition);
-    rd_kafka_topic_destroy(pointer_move(&source->kafka));
-}
-
 static void source_free(struct bus_reader *reader, struct source *source)
 {
     DL_DELETE(reader->sources, source);
-    source_stop(source);
+    fetcher_stop(source);
     free(source->topic);
     free(source);
-}
-
-static int change_gear(struct bus_reader *reader, enum gear gear, struct dsec_error *err)
-{
-    struct bus_handle *handle = NULL;
-    if (open_client(reader, gear, &handle, err) < 0)
-        return dsec_error_code(err);
-    for (struct source *source = reader->sources; source; source = source->next)
-        source_stop(source);
-    SCOPED(close_client) struct bus_handle *old = reader->handle;
-    reader->handle = handle;
-    reader->gear = gear;
-    reader->run_records = reader->run_bytes = 0;
-    /* The old client took the same names and offsets. */
-    for (struct source *source = reader->sources; source; source = source->next)
-        if (source_start(reader, source, err) < 0)
-            abort();
-    return 0;
-}
-
-static void shift_in(struct bus_reader *reader, int delay_s)
-{
-    reader->runs = 0;
-    (void)evtimer_add(reader->shift, &(struct timeval){.tv_sec = delay_s});
-}
-
-static void on_shift(UNUSED int fd, UNUSED short what, void *context)
-{
-    struct bus_reader *reader = context;
-    bool caught_up = true;
-    for (const struct source *source = reader->sources; source; source = source->next)
-        caught_up &= source->caught_up;
-    enum gear wanted = caught_up && reader->runs < IDLE_RUNS ? GEAR_IDLE : GEAR_BRISK;
-    struct dsec_error error;
-    if (wanted != reader->gear && change_gear(reader, wanted, &error) < 0)
-        bus_complain(reader->bus, error.text);
-    if (reader->gear == GEAR_BRISK)
-        shift_in(reader, IDLE_S);
 }
 
 static int reader_new(struct bus *bus, enum gear gear, const struct bus_reader_handlers *handlers,
                       void *context, struct bus_reader **ret_reader, struct dsec_error *err)
 {
     struct bus_reader *reader = memory_new(1, sizeof *reader);
-    *reader = (struct bus_reader){.bus = bus,
-                                  .gear = gear,
-                                  .shift = evtimer_new(bus->base, on_shift, reader),
-                                  .handlers = *handlers,
-                                  .context = context};
-    if (!reader->shift)
-        abort();
-    if (open_client(reader, gear, &reader->handle, err) < 0) {
+    *reader =
+        (struct bus_reader){.bus = bus, .gear = gear, .handlers = *handlers, .context = context};
+    if (fetcher_open(reader, serve, err) < 0) {
         bus_reader_free(reader);
         return dsec_error_code(err);
     }
@@ -336,8 +189,7 @@ void bus_reader_free(struct bus_reader *reader)
         return;
     while (reader->sources)
         source_free(reader, reader->sources);
-    close_client(reader->handle);
-    event_free(reader->shift);
+    fetcher_close(reader);
     free(reader);
 }
 
@@ -354,12 +206,10 @@ int bus_reader_add(struct bus_reader *reader, const char *topic, int32_t partiti
                               .partition = partition,
                               .next_offset = offset == BUS_OFFSET_START ? 0 : offset};
     DL_APPEND(reader->sources, source);
-    if (source_start(reader, source, err) < 0) {
+    if (fetcher_start(reader, source, err) < 0) {
         source_free(reader, source);
         return dsec_error_code(err);
     }
-    if (reader->gear != GEAR_UNHURRIED)
-        shift_in(reader, reader->gear == GEAR_IDLE ? 0 : IDLE_S);
     return 0;
 }
 
