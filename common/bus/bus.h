@@ -15,7 +15,8 @@
 
 enum {
     BUS_RECORD_BYTES_MAX = 1000 * 1000,
-    /* Of records that the broker has not acknowledged yet. */
+    /* Of records that the broker has not acknowledged yet. A topic's next batch may hold as much.
+     */
     BUS_QUEUE_RECORDS_MAX = 200000,
     BUS_QUEUE_BYTES_MAX = 256 * 1024 * 1024,
     /* Chooses the partition as Java's clients do: see bus_partition_of(). */

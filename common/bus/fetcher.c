@@ -139,3 +139,11 @@ int fetcher_start(struct bus_reader *reader, struct source *source, struct dsec_
         shift_in(reader, reader->gear == GEAR_IDLE ? 0 : IDLE_S);
     return source_start(reader, source, err);
 }
+
+void fetcher_hurry(struct bus_reader *reader)
+{
+    if (reader->gear != GEAR_IDLE)
+        return;
+    shift_in(reader, 0);
+    reader->runs = IDLE_RUNS;
+}

@@ -40,5 +40,7 @@ void fetcher_close(struct bus_reader *reader);
 
 /* From the source's `next_offset`. */
 int fetcher_start(struct bus_reader *reader, struct source *source, struct dsec_error *err);
+/* Returns to short waits. Seeks can leave a busy partition out of a fetch that then waits. */
+void fetcher_hurry(struct bus_reader *reader);
 /* Accepts one that has not started. */
 void fetcher_stop(struct source *source);

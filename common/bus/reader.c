@@ -110,10 +110,12 @@ static void take(struct bus_reader *reader, const rd_kafka_message_t *message)
  * seek to where we are wakes it. */
 static void end_run(struct bus_reader *reader)
 {
-    if (reader->run_records >= PREFETCH_RECORDS || reader->run_bytes >= PREFETCH_BYTES)
+    if (reader->run_records >= PREFETCH_RECORDS || reader->run_bytes >= PREFETCH_BYTES) {
+        fetcher_hurry(reader);
         for (const struct source *source = reader->sources; source; source = source->next)
             if (source->next_offset >= 0)
                 (void)rd_kafka_seek(source->kafka, source->partition, source->next_offset, 0);
+    }
     reader->run_records = 0;
     reader->run_bytes = 0;
 }

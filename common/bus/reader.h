@@ -2,7 +2,7 @@
  *
  * A reader has connections and threads of its own, so a replay on one delays no other. A partition
  * that is added waits for the fetch in flight, at most BUS_FETCH_WAIT_MS, or for new connections.
- */
+ * Once a reader has been idle, a partition that had an error or a new leader can be 2 s late. */
 #pragma once
 
 #include "common/bus/bus.h"

@@ -53,5 +53,7 @@ def test_a_burst_of_requests_is_answered_once_and_in_order(stack, job):
             same = await client.job(job.name)
             return await asyncio.gather(*(same.episode(name) for name in names))
 
+    watched = iter(job.watch())  # Nobody reads it meanwhile.
     assert [episode.name for episode in asyncio.run(open_all())] == names
-    assert [event.episode for event in job.events() if event.type == "episode_opened"] == names
+    opened = (event.episode for event in watched if event.type == "episode_opened")
+    assert [next(opened) for _ in names] == names
