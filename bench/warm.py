@@ -113,9 +113,14 @@ def measure(bench: Bench) -> None:
     idle, *_, of_docker = times.values()
     times["`box.run`, a list, during bursts"] = loaded
     bench.table(
-        ["ms", "Runs", "Median", "90th percentile", "99th"],
+        ["ms", "Runs", "Median", "90th percentile", "99th", "Most"],
         [
-            (name, len(runs), statistics.median(runs), percentile(runs, 90), percentile(runs, 99))
+            (
+                name,
+                len(runs),
+                statistics.median(runs),
+                *(percentile(runs, p) for p in (90, 99, 100)),
+            )
             for name, runs in times.items()
         ],
     )

@@ -1,5 +1,8 @@
 /* dsec-lifecycle: runs the sandboxes of one node. */
+#include <sched.h>
 #include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
 #include <utlist.h>
 
 #include "common/base/log.h"
@@ -17,7 +20,7 @@
 #include "services/lifecycle/serve/server.h"
 #include "services/lifecycle/standing.h"
 
-enum { WORKERS_MAX = 16, FLUSH_TIMEOUT_MS = 1000, MIB = 1024 * 1024 };
+enum { WORKERS_MAX = 16, FLUSH_TIMEOUT_MS = 1000, LOOP_NICE = -15, MIB = 1024 * 1024 };
 
 struct program {
     struct node node;
@@ -131,6 +134,17 @@ static void close_program(struct program *program)
     standing_close(node);
 }
 
+/* Every command passes through this thread twice, while the others and the spawner start and
+ * destroy sandboxes. No thread or child inherits the favour. An operator's own choice stands. */
+static void favour_loop(void)
+{
+    if (sched_getscheduler(0) != SCHED_OTHER || getpriority(PRIO_PROCESS, 0) != 0)
+        return;
+    if (sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0}) < 0 ||
+        setpriority(PRIO_PROCESS, 0, LOOP_NICE) < 0)
+        log_info("commands get no priority over starts: %s", strerror(errno));
+}
+
 static int run(struct service *service, struct dsec_error *err)
 {
     const struct config *config = service->config;
@@ -156,6 +170,7 @@ static int run(struct service *service, struct dsec_error *err)
     node->core.capacity.memory_mb = config_number(config, "node.memory") / MIB;
     node->core.capacity.disk_mb = config_number(config, "node.disk") / MIB;
 
+    favour_loop();
     int result = open_program(&program, err);
     if (result == 0)
         service_loop(service);

@@ -105,3 +105,19 @@ def test_the_doctor_knows_whether_there_is_core_scheduling(stack):
     (row,) = (row for row in rows if " core scheduling" in row and row[0] != " ")
 
     assert row.startswith("warning" if lack_of_core_scheduling() == errno.EINVAL else "ok")
+
+
+@on_both
+@pytest.mark.cgroups
+def test_a_started_sandbox_has_its_own_weight_and_no_favour(stack, episode, runtime):
+    box = episode.sandbox("busybox", runtime=runtime, cpus=2)
+    nices = box.run("cut -d ' ' -f 19 /proc/self/stat /proc/1/stat").text.split()
+    assert [int(nice) >= 0 for nice in nices] == [True, True]
+    assert cgroup_figure(stack, box, "cpu.shares", "cpu.weight") in (2000, 201)
+
+
+def test_of_the_threads_of_lifecycle_only_the_loop_is_favoured(stack):
+    pid = stack.services()["lifecycle"]["pid"]
+    threads = stack.on_node(f"cut -d ' ' -f 1,19 /proc/{pid}/task/*/stat 2>/dev/null; true")
+    favoured = [line for line in threads.splitlines() if "-" in line]
+    assert favoured == ([f"{pid} -15"] if os.nice(0) == 0 else [])

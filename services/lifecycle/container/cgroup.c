@@ -150,6 +150,12 @@ int cgroup_make(struct cgroup *cgroup, bool best_effort, struct dsec_error *err)
     return 0;
 }
 
+int cgroup_yield(const struct cgroup *cgroup, struct dsec_error *err)
+{
+    return set_text(cgroup, CONTROLLER_CPU, pick(cgroup, "cpu.shares", "cpu.weight"),
+                    pick(cgroup, "100", "10"), err);
+}
+
 int cgroup_limit(const struct cgroup *cgroup, const struct backend_spec *spec,
                  struct dsec_error *err)
 {

@@ -26,6 +26,8 @@ struct cgroup {
  * `idle`. The first is for one that another process may have made. */
 void cgroup_locate(struct cgroup *cgroup);
 int cgroup_make(struct cgroup *cgroup, bool best_effort, struct dsec_error *err);
+/* Until cgroup_limit(), it has a tenth of the weight of a sandbox with one CPU. */
+int cgroup_yield(const struct cgroup *cgroup, struct dsec_error *err);
 int cgroup_limit(const struct cgroup *cgroup, const struct backend_spec *spec,
                  struct dsec_error *err);
 /* Does nothing if the ids are the same, as they must be on v2. */

@@ -55,7 +55,6 @@ static int start_spawner(struct launcher *launcher, struct dsec_error *err)
         .arguments = (const char *const[]){program, launcher->state, NULL},
         .fds = fds,
         .fd_count = COUNT_OF(fds),
-        .new_session = true,
     };
     if (process_start(&options, &launcher->pid, err) < 0 ||
         hierarchies_host_runtime(launcher->hierarchies, launcher->pid, err) < 0)

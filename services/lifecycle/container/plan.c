@@ -122,6 +122,9 @@ int plan_begin(struct plan *plan, struct backend_box *box, const struct backend_
     if (cgroup_make(&box->cgroup, spec->best_effort, err) < 0 || make_volume(box, err) < 0 ||
         (direct && cgroup_open_entries(&box->cgroup, &plan->fds, err) < 0))
         return dsec_error_code(err);
+    /* Otherwise the blanks of a burst would outweigh the sandboxes that have commands to run. */
+    if (direct && cgroup_yield(&box->cgroup, err) < 0)
+        return dsec_error_code(err);
     plan->request.entry_count = plan->fds.count;
     return plan_init(plan, spec->program, err);
 }
