@@ -64,7 +64,7 @@ def parse() -> argparse.Namespace:
     if not 0 < options.size < math.inf:
         parser.error("--size must be above 0")
     if options.docs and (options.size != 1 or options.set or options.home):
-        parser.error("the figures in docs/ are of the full size, on stacks with default settings")
+        parser.error("the figures in docs/ are of the full size, without --set or --home")
     if os.geteuid() != 0:
         parser.error("the benchmarks start containers: run them with sudo")
     return options
@@ -97,6 +97,8 @@ def main() -> int:
         except Exception:  # The others can still be measured.
             traceback.print_exc()
             failed.append(name)
+            if options.docs:
+                page.put(name, "This benchmark **failed** in the last run.")
         targets += bench.targets
         print(f"{name} took {time.monotonic() - began:.0f} s.\n", flush=True)
     print(f"## Targets\n\n{report.targets_table(targets)}\n")

@@ -1,0 +1,49 @@
+"""The benchmarks run, at a hundredth of their size. Whether they meet their targets is not judged."""
+
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from support.stack import ROOT
+
+pytestmark = pytest.mark.unsanitized
+
+# Those of the platform's scale. The others take minutes at any size, or have no plot.
+PLOTTED = "start burst warm density qos control_plane big_job growth history soak".split()
+# Quicker to start, as in the other tests.
+JAVA = "stack.java_options=-Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
+
+
+def run(*arguments):
+    command = [sys.executable, ROOT / "bench/run.py", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("name", PLOTTED)
+def test_a_benchmark_gives_figures_and_a_plot(name, tmp_path):
+    done = run(name, "--size", "0.01", "--out", tmp_path, "--set", JAVA)
+
+    assert done.returncode == int("**missed**" in done.stdout), done.stdout + done.stderr
+    findings = (tmp_path / f"{name}.md").read_text()
+    assert re.search(
+        r"\| -?[\d,.]+ \| at (least|most) [\d,.]+ \| (met|\*\*missed\*\*) \|", findings
+    )
+    assert ElementTree.parse(tmp_path / f"plots/{name}.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["strat"], "no benchmark is called 'strat'"),
+        (["--size", "0"], "--size must be above 0"),
+        (["--set", "spares"], "SECTION.NAME=VALUE"),
+        (["--docs", "--size", "0.5"], "of the full size"),
+    ],
+)
+def test_bad_arguments_are_refused_by_name(arguments, cause):
+    done = run(*arguments)
+
+    assert done.returncode == 2 and cause in done.stderr
