@@ -75,7 +75,11 @@ int projection_commit(struct projection *projection, bool is_last, struct dsec_e
     batch_clear(batch);
     projection->catalog_changed = false;
     projection->committed_ms = clock_now_ms();
-    projection->pace = (struct commit_pace){.last_took_ms = projection->committed_ms - began_ms};
+    projection->pace = (struct commit_pace){
+        /* Who waits asks again only after a commit that moved a cursor. */
+        .is_awaited = projection->pace.is_awaited && !projection->pace.has_news,
+        .last_took_ms = projection->committed_ms - began_ms,
+    };
     bus_reader_resume(projection->reader);
     projection->unreported.commits++;
     if (!projection->is_rebuild)
