@@ -73,7 +73,7 @@ def time_operations(bench: Bench, stack: Stack, jobs: int, episodes: int) -> dic
         chosen = operations(stack, client, jobs, episodes)
         for operation in list(chosen.values())[:2] * bench.count(200):  # For Kafka's Java.
             operation()
-        for name, operation in list(chosen.items()) * bench.count(30):
+        for name, operation in list(chosen.items()) * bench.count(20):
             client.view("jobs", job="live")  # Waits until the views have the last one's events.
             meter = processes.CpuMeter(pids)
             samples[name, "ms"].append(milliseconds(operation))
@@ -91,7 +91,7 @@ def time_starts(bench: Bench, stack: Stack) -> dict[str, float]:
 
 
 def measure(bench: Bench) -> None:
-    episodes = bench.count(500)
+    episodes = bench.count(250)
     costs = []
     with bench.new_stack({**SETTINGS, **STEADY_KAFKA}) as stack:
         write = functools.partial(views.project, stack, WrittenLog(stack), ended=True)

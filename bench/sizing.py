@@ -13,7 +13,7 @@ BEAT_TOPICS = ("nodes", "leases")
 POSTGRES = "Postgres"
 TABLES = """SELECT sum(pg_total_relation_size(name::regclass))
     FROM unnest(ARRAY['jobs', 'episodes', 'sandboxes', 'steps']) name"""
-HOLDINGS = 128  # The most that a heartbeat lists.
+HOLDINGS = 32  # The most that a heartbeat lists.
 SANDBOX, SHORT_STEP, LONG_STEP, CALL, BEAT = KINDS = (
     "An episode with a sandbox, to its end",
     "A step with no output",

@@ -24,7 +24,8 @@ def time_queries(stack: Stack, episodes: int, alive: int) -> dict[str, float]:
                 seconds(stack.cli, "top", "--json", *arguments) for _ in range(3)
             )
 
-        client.view("jobs")
+        client.get_sandbox(sandbox_id(job, episodes - 1))  # Connects to the projector and Kafka.
+        client.view("jobs", job=job)
         return {
             "Find a sandbox by its id, s": seconds(client.get_sandbox, sandbox_id(job, 0)),
             "List an episode's, s": listing("sandboxes", 1, job=job, episode=episode_name(0)),

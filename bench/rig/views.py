@@ -66,6 +66,17 @@ def project(
     return Projection(records, time.monotonic() - began, cpu)
 
 
+def bring_up(stack: Stack) -> None:
+    """Starts what is missing, and waits until it has loaded its snapshots."""
+    stack.cli("up")
+    pids = {name: pid for name, pid in stack.pids().items() if name in (*FOLLOWERS, "projector")}
+    for _ in range(100):
+        meter = processes.CpuMeter(pids)
+        time.sleep(0.2)
+        if sum(meter.read().values()) < 0.02:
+            return
+
+
 @contextlib.contextmanager
 def without_followers(stack: Stack) -> Iterator[None]:
     """They would send orders to the nodes of a written log, which do not exist."""
@@ -73,7 +84,7 @@ def without_followers(stack: Stack) -> Iterator[None]:
         kill(stack, name)
     yield
     time.sleep(3.5)  # For the snapshots that follow a burst.
-    stack.cli("up")
+    bring_up(stack)
 
 
 @dataclasses.dataclass
@@ -108,5 +119,5 @@ def restart(stack: Stack, name: str, *arguments: str) -> Start:
             )
         finally:
             service.kill()
-    stack.cli("up")
+    bring_up(stack)
     return start
