@@ -69,6 +69,11 @@ def fill(
     largest = sorted(slabs, key=slabs.__getitem__, reverse=True)[:SLABS_SHOWN]
     listed = ", ".join(f"`{name}` {slabs[name]:.0f}" for name in largest)
     bench.remark(f"The largest slab caches, in KiB a container: {listed}.")
+    servers_mib = sum(host_memory.anonymous_kib(pid) for pid in pids.values()) / 1024
+    bench.remark(
+        f"That leaves out what the stack had before. Its services, Kafka included, now have "
+        f"{servers_mib:,.0f} MiB in all, or {1024 * servers_mib / len(boxes):,.0f} KiB a container."
+    )
     what = f"Host memory for each of {len(boxes):,} live containers, MiB"
     bench.target(what, sum(cost.values()) / 1024, at_most=1.25)
     bench.plot(

@@ -11,11 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 import dsec
 from rig import Bars, Bench, milliseconds, processes
 from rig.crowd import populate, side_by_side
+from rig.stack import STEADY_KAFKA
 
 FACTOR = 10
 FEW_SANDBOXES = 200
-FEW_STEPS = 4000
-STARTS = 200
+FEW_STEPS = 3000
+WARM_UP = 400
+STARTS = 150
 COMMANDS = 1500
 BATCH = 10  # So few more than the crowd are alive.
 SETTLE_S = 4  # A sandbox is audited 3 s after a command.
@@ -100,17 +102,11 @@ def compare(bench: Bench, what: str, few: Mapping[str, Cost], many: Mapping[str,
     bench.plot(Bars(what, "Ratio of median times", of_time))
 
 
-def grow_sandboxes(bench: Bench, job: dsec.Job, crowd_job: dsec.Job) -> None:
+def grow_sandboxes(bench: Bench, job: dsec.Job) -> None:
     count = bench.count(FEW_SANDBOXES)
     few, many = new_costs(), new_costs()
-    populate(job, count)
-    subjects = [Trajectory(box) for box in populate(job, 3)]
-    # The few are timed before and after the many, so that a drift in speed hits both alike.
-    probe(bench, job, subjects[0], few)
-    populate(crowd_job, count * (FACTOR - 1))
-    probe(bench, job, subjects[1], many)
-    crowd_job.end()
-    probe(bench, job, subjects[2], few)
+    for more, costs in (count, few), (count * (FACTOR - 1), many):
+        probe(bench, job, Trajectory(populate(job, more)[0]), costs)
     compare(bench, f"From {count:,} to {count * FACTOR:,} live sandboxes", few, many)
 
 
@@ -125,8 +121,8 @@ def grow_steps(bench: Bench, job: dsec.Job) -> None:
 
 
 def measure(bench: Bench) -> None:
-    with bench.stack() as stack, stack.job() as job, stack.job() as crowd_job:
-        # Kafka's Java is slow until it has been compiled.
-        side_by_side(lambda box: box.stop(), populate(job, bench.count(300)))
+    with bench.new_stack(STEADY_KAFKA) as stack, stack.client() as client:
+        job = client.job("growth")  # `dsec down` ends its sandboxes.
+        side_by_side(lambda box: box.stop(), populate(job, bench.count(WARM_UP)))
         grow_steps(bench, job)
-        grow_sandboxes(bench, job, crowd_job)
+        grow_sandboxes(bench, job)

@@ -10,12 +10,11 @@ from collections.abc import Callable
 
 import dsec
 from rig import Bars, Bench, Stack, milliseconds, processes, views
+from rig.stack import STEADY_KAFKA
 from rig.written_log import SETTINGS, STEPS, WrittenLog, episode_name, job_name, sandbox_id
 
 JOBS = 40
 ANSWERERS = ("kafka", "placer", "projector", "postgres")
-# Java's optimising compiler would make Kafka faster in the second half, and hide a growing cost.
-STEADY_KAFKA = {"stack.java_options": "-Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1"}
 
 
 def operations(

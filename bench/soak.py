@@ -28,11 +28,12 @@ class Limit:
     growth: float
 
 
-# By the first part of a figure's name.
+# By a figure's name, or else by its first part.
 LIMITS = {
     "Descriptors": Limit("Count", 8),
     "Mounts": Limit("Count", 0),
-    "Cgroups": Limit("Count", 30),
+    "Cgroups": Limit("Count", 0),
+    "Cgroups: host, with the dying": Limit("Count", 30),
     "Processes": Limit("Count", 0),
     "Files": Limit("Count", 8),
     "Disk": Limit("MiB", 8),
@@ -118,11 +119,13 @@ def run_job_of_new_client(stack: Stack, numbers: range) -> None:
 def judge(bench: Bench, before: Mapping[str, float], after: Mapping[str, float]) -> None:
     rows = []
     for name in before:
-        limit = LIMITS[name.partition(":")[0]]
+        limit = LIMITS.get(name) or LIMITS[name.partition(":")[0]]
         rows.append((name, before[name], after[name], after[name] - before[name], limit.growth))
     bench.table(["At rest", "After the warm-up", "At the end", "Growth", "Tolerance"], rows)
     grown = sum(growth > tolerance for *_, growth, tolerance in rows)
-    bench.target(f"Soak: of {len(rows)} figures, those that grew", grown, at_most=0)
+    bench.target(
+        f"Soak: of {len(rows)} figures, those that grew beyond the tolerance", grown, at_most=0
+    )
 
 
 def plot(bench: Bench, samples: Mapping[int, Mapping[str, float]]) -> None:

@@ -31,9 +31,11 @@ void oom_refresh(struct oom *oom, const struct settings *settings, int64_t now_u
         !read_counter(text, "\noom_kill ", &kills))
         return;
     if (settings->oom_fd >= 0) {
-        /* A limit further up tells both cgroups. */
+        /* A limit further up tells both cgroups, the outer first, and a reading may fall between.
+         */
         uint64_t inner = take_events(settings->oom_fd);
-        uint64_t outer = take_events(settings->outer_oom_fd);
+        uint64_t outer = oom->outer_ahead + take_events(settings->outer_oom_fd);
+        oom->outer_ahead = outer > inner ? outer - inner : 0;
         limit_hits = oom->limit_hits + (inner > outer);
     } else if (settings->has_machine || !read_counter(text, "\noom ", &limit_hits)) {
         limit_hits = kills;

@@ -26,6 +26,14 @@ def _anonymous_mib(*pids: int) -> float:
     return total / 1024
 
 
+def _descriptors(*pids: int) -> int:
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total += len(os.listdir(f"/proc/{pid}/fd"))
+    return total
+
+
 def _mounts(pid: int) -> int:
     return Path(f"/proc/{pid}/mountinfo").read_text().count("\n")
 
@@ -51,6 +59,7 @@ class Census:
             for parent, folders, _ in os.walk(CGROUPS)
             if self._cgroup in folders
         ]
+        assert self._cgroup_folders, f"the node has no cgroup {self._cgroup}"
 
     def _state_folder(self) -> dict[str, float]:
         """Leaves out the images, which are a cache with a bound of its own."""
@@ -73,17 +82,20 @@ class Census:
         """Each name is "Kind: part". Sizes are in MiB."""
         pids = {**self.pids, "client": os.getpid()}
         postgres = descendants(pids["postgres"])
-        started = [descendants(pid) for name, pid in self.pids.items() if name != "postgres"]
+        services = (pid for name, pid in self.pids.items() if name != "postgres")
+        children = [child for pid in services for child in descendants(pid)]
         kernel = processes.kib("/proc/meminfo")
         return {
-            **{f"Descriptors: {n}": len(os.listdir(f"/proc/{pid}/fd")) for n, pid in pids.items()},
+            **{f"Descriptors: {n}": _descriptors(pid) for n, pid in pids.items()},
+            "Descriptors: children of services": _descriptors(*children),
             "Mounts: node": _mounts(pids["keeper"]),
             "Mounts: host": _mounts(os.getpid()),
             "Cgroups: node": sum(1 for top in self._cgroup_folders for _ in os.walk(top)),
-            "Cgroups: host, dying ones too": _cgroups_of_host(),
-            "Processes: children of services": sum(map(len, started)),
+            "Cgroups: host, with the dying": _cgroups_of_host(),
+            "Processes: children of services": len(children),
             **self._state_folder(),
             **{f"Memory: {n}": _anonymous_mib(pid) for n, pid in pids.items() if n not in SERVERS},
+            "Memory: children of services": _anonymous_mib(*children),
             "Servers' memory: kafka": _anonymous_mib(pids["kafka"]),
             "Servers' memory: postgres": _anonymous_mib(pids["postgres"], *postgres),
             "Servers' memory: kernel": (kernel["SUnreclaim"] + kernel["Percpu"]) / 1024,

@@ -15,6 +15,8 @@ from rig import processes
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DSEC_BUILD", ROOT / "build"))
+# Java's optimising compiler would make Kafka faster in the second half, and hide a growing cost.
+STEADY_KAFKA = {"stack.java_options": "-Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1"}
 CACHE = Path(os.environ.get("DSEC_STACK_CACHE", "/var/cache/dsec"))
 COMPILING_SHARE_MAX = 0.03
 

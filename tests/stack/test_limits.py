@@ -55,35 +55,51 @@ def host_short_of_memory(stack, box, left):
             stack.on_node(f"[ ! -e {path} ] || echo {1 << 50} > {path}")
 
 
+@pytest.fixture(scope="module")
+def lone_stack(request, new_module_stack):
+    """Its node may be starved."""
+    if request.config.getoption("in_guest"):
+        return request.getfixturevalue("stack")
+    return new_module_stack(nodes=1, settings={"container.spares": 0})
+
+
+@pytest.fixture
+def lone_episode(lone_stack):
+    with lone_stack.client() as client:
+        job = client.job(secrets.token_hex(4))
+        yield job.episode("episode")
+        job.end()
+
+
 @pytest.mark.cgroups
-def test_a_host_out_of_memory_is_no_outcome(stack, episode):
-    box = episode.sandbox("python", runtime="direct", memory_mb=4096)
-    eater = "held = [b'x' * (1 << 20) for _ in range(4096)]"
+def test_a_host_out_of_memory_is_no_outcome(lone_stack, lone_episode):
+    box = lone_episode.sandbox("python", runtime="direct", memory_mb=1024)
 
     with (
-        host_short_of_memory(stack, box, 96 * MIB),
+        host_short_of_memory(lone_stack, box, 96 * MIB),
         pytest.raises(dsec.PlatformError, match="memory"),
     ):
-        box.run(["python3", "-c", eater])
+        box.run(["python3", "-c", "b'x' * (600 << 20)"])
 
     assert box.run(["true"]).ok
 
 
-def test_an_init_that_the_host_kills_for_memory_is_not_the_agents_fault(new_stack):
-    stack = new_stack(nodes=1, settings={"container.spares": 0})
-    with stack.client() as client:
-        episode = client.job("job").episode("episode")
-        box, other = (episode.sandbox("busybox", name=name, runtime="direct") for name in "ab")
-        waiter = other.spawn(["sh", "-c", "until [ -e /go ]; do sleep 0.1; done; exit 3"])
+def test_an_init_that_the_host_kills_is_not_the_agents_fault(lone_stack, lone_episode):
+    box, other = (lone_episode.sandbox("busybox", name=name, runtime="direct") for name in "ab")
+    waiter = other.spawn(["sh", "-c", "until [ -e /go ]; do sleep 0.1; done; exit 3"])
+    for folder in cgroups_of(lone_stack, box):  # Earlier tests' page cache would be room.
+        lone_stack.on_node(
+            f"cd {folder}/.. && [ ! -e memory.force_empty ] || echo > memory.force_empty"
+        )
 
-        # Init holds a command's input.
-        with host_short_of_memory(stack, box, 8 * MIB), pytest.raises(dsec.PlatformError):
-            box.run(["true"], stdin=bytes(48 * MIB))
+    # Init holds a command's input.
+    with host_short_of_memory(lone_stack, box, 8 * MIB), pytest.raises(dsec.PlatformError):
+        box.run(["true"], stdin=bytes(48 * MIB))
 
-        wait_until(lambda: box.state == "ended")
-        assert box.reason == "platform"
-        other.write("/go", b"")
-        assert waiter.wait().exit_code == 3
+    wait_until(lambda: box.state == "ended")
+    assert box.reason == "platform"
+    other.write("/go", b"")
+    assert waiter.wait().exit_code == 3
 
 
 @on_both

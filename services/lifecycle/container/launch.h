@@ -29,9 +29,9 @@ enum {
  * Its descriptors, in order: the socket for replies; `entry_count` ways into init's cgroups;
  * `inherited_count` for init; and, for a runtime, the mounts of struct root_plan.
  *
- * A direct request makes a blank (see blank.c). The first reply has init's id and a pidfd. Init
- * inherits the socket after the other descriptors, and closes it when it is ready. A second reply
- * says why it never will be.
+ * Init inherits the socket after the other descriptors, and closes it when it is ready. A direct
+ * request makes a blank (see blank.c). Its first reply has init's id and a pidfd, and a second says
+ * why init will never be ready.
  */
 struct launch_request {
     uint32_t version;

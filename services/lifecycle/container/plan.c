@@ -69,7 +69,7 @@ static int plan_init(struct plan *plan, const char *program, struct dsec_error *
     if (cgroup_open_for_init(&plan->box->cgroup, &plan->fds, options, err) < 0)
         return dsec_error_code(err);
     plan->request.inherited_count = plan->fds.count - first;
-    options[plan->fds.count] = plan->request.direct ? INIT_OPTION_READY : NULL;
+    options[plan->fds.count] = INIT_OPTION_READY;
 
     const char **next = plan->init_arguments;
     _Static_assert(LAUNCH_PROGRAM_FD == 3, "the path below names it");

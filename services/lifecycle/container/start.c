@@ -65,7 +65,8 @@ static int run_runtime(struct plan *plan, const struct backend_spec *spec, const
     SCOPED_MEMORY char *cgroup = cgroup_runtime_path(&box->cgroup);
     SCOPED_MEMORY char *state = text_format("%s/runtime", box->folder);
     SCOPED_MEMORY char *pid_file = text_format("%s/pid", box->folder);
-    SCOPED_MEMORY char *preserved = text_format("%u", plan->request.inherited_count - 1);
+    /* Less standard error, and plus the socket that says when init is ready. */
+    SCOPED_MEMORY char *preserved = text_format("%u", plan->request.inherited_count);
     const char *const arguments[] = {
         program,        "--root",    state,        "run",    "--detach",       "--no-new-keyring",
         "--bundle",     box->folder, "--pid-file", pid_file, "--preserve-fds", preserved,

@@ -1,4 +1,4 @@
-/* The parts of init that do no I/O. */
+/* The parts of init that need no sandbox. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -6,7 +6,10 @@
 
 #include <cmocka.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
 
+#include "common/base/cleanup.h"
 #include "common/base/memory.h"
 #include "init/bounds.h"
 #include "init/capture.h"
@@ -112,6 +115,26 @@ static void a_kill_by_the_host_between_commands_is_told_once(UNUSED void **state
     }
 }
 
+static void a_reading_between_the_hosts_two_signals_blames_the_host(UNUSED void **state)
+{
+    static const char before[] = "\noom_kill 0", after[] = "\noom_kill 1";
+    SCOPED_FD counter = memfd_create("counter", 0);
+    SCOPED_FD inner = eventfd(0, EFD_NONBLOCK);
+    SCOPED_FD outer = eventfd(1, EFD_NONBLOCK);
+    const struct settings settings = {
+        .memory_events_fd = counter, .oom_fd = inner, .outer_oom_fd = outer};
+    struct oom oom = {0};
+    assert_int_equal(pwrite(counter, before, sizeof before, 0), sizeof before);
+    oom_refresh(&oom, &settings, 0);
+
+    assert_int_equal(eventfd_write(inner, 1), 0);
+    assert_int_equal(pwrite(counter, after, sizeof after, 0), sizeof after);
+    oom_refresh(&oom, &settings, 0);
+
+    assert_int_equal(oom.host_kills, 1);
+    assert_int_equal(oom.own_kills, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -121,6 +144,7 @@ int main(void)
         cmocka_unit_test(a_reader_that_fell_behind_is_moved_up),
         cmocka_unit_test(kills_are_laid_at_the_right_door),
         cmocka_unit_test(a_kill_by_the_host_between_commands_is_told_once),
+        cmocka_unit_test(a_reading_between_the_hosts_two_signals_blames_the_host),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

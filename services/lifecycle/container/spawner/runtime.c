@@ -78,7 +78,7 @@ static int run_runtime(const struct stage *stage, struct dsec_error *err)
     pid_t pid = fork();
     if (pid == 0) {
         (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (stage_arrange_fds(stage, NULL, err) == 0)
+        if (stage_arrange_fds(stage, &(int){stage->reply_fd}, err) == 0)
             (void)execvp(stage->arguments[0], stage->arguments);
         perror("cannot run it");
         _exit(EXIT_FAILURE);

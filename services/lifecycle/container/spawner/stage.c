@@ -50,17 +50,15 @@ int stage_arrange_fds(const struct stage *stage, int *last_fd, struct dsec_error
 {
     int next = LAUNCH_FIRST_INHERITED_FD;
     int count = (int)stage->request->inherited_count;
-    int aside = last_fd ? fcntl(*last_fd, F_DUPFD, next + count) : -1;
-    if (last_fd && aside < 0)
+    int aside = fcntl(*last_fd, F_DUPFD, next + count);
+    if (aside < 0)
         return dsec_fail(err, DSEC_OS, errno, "pass on a descriptor");
-    if (last_fd)
-        *last_fd = aside;
+    *last_fd = aside;
     /* They arrived in rising order above the spawner's socket, so none is overwritten. */
     for (int i = 0; i < count; i++)
         if (dup2(stage->inherited_fds[i], next++) < 0)
             return dsec_fail(err, DSEC_OS, errno, "pass on a descriptor");
-    if (last_fd)
-        *last_fd = dup2(aside, next++);
+    *last_fd = dup2(aside, next++);
     if (close_range(next, ~0U, 0) < 0)
         return dsec_fail(err, DSEC_OS, errno, "close descriptors");
     return 0;

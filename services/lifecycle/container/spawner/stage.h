@@ -22,7 +22,7 @@ struct stage {
 int stage_parse(struct launch_request *request, size_t size, const struct packet_fds *fds,
                 struct stage *ret, struct dsec_error *err);
 
-/* Leaves /dev/null as 0 and 1, then the inherited descriptors, then `last_fd` unless it is NULL,
+/* Leaves /dev/null as 0 and 1, then the inherited descriptors, then `last_fd`,
  * and no others for the next exec. It keeps `last_fd` valid. */
 int stage_arrange_fds(const struct stage *stage, int *last_fd, struct dsec_error *err);
 
