@@ -18,6 +18,7 @@ enum {
     QUOTA_MIN_US = 1000,
     FILE_MAX_BYTES = 4 << 20,
     FREEZE_TIMEOUT_MS = 60000,
+    FREEZE_STUCK_US = 2000000,
     REMOVE_TIMEOUT_MS = 60000,
     POLL_FIRST_US = 100,
     POLL_LAST_US = 50000,
@@ -320,7 +321,14 @@ bool cgroup_is_frozen(const struct cgroup *cgroup)
 int cgroup_freeze(const struct cgroup *cgroup, struct dsec_error *err)
 {
     int64_t since_us = clock_now_us();
+    int64_t thawed_us = since_us;
     do {
+        /* On v1 an exec cannot freeze while it waits for its process's frozen threads to die. */
+        if (!cgroup->hierarchies->unified && clock_now_us() - thawed_us > FREEZE_STUCK_US) {
+            (void)set_frozen(cgroup, false, err);
+            (void)usleep(POLL_LAST_US);
+            thawed_us = clock_now_us();
+        }
         /* Asking again catches the processes that v1 missed while they forked. */
         if (set_frozen(cgroup, true, err) < 0)
             return dsec_error_code(err);
