@@ -60,8 +60,9 @@
 #define INIT_OPTION_OOM_EVENTFD "--oom-eventfd"
 #define INIT_OPTION_OUTER_OOM_EVENTFD "--outer-oom-eventfd"
 
-/* Init closes it once it has opened its files in /proc and /dev. It uses no other path before its
- * first connection, so until then the launcher may move those mounts to another root and pivot. */
+/* Init closes it once it is confined, and has its files in /proc and /dev. It uses no other path
+ * before its first connection, so until then the launcher may move those mounts to another root and
+ * pivot. */
 #define INIT_OPTION_READY "--ready"
 
 /* Init holds commands' input and output, within bounds that stay below this. Idle, it needs

@@ -31,12 +31,10 @@ static int open_fixtures(struct init *init, struct dsec_error *err)
 static int start(struct init *init, struct dsec_error *err)
 {
     int refusals_fd = -1;
-    if (open_fixtures(init, err) < 0)
+    if (open_fixtures(init, err) < 0 || loop_open(&init->loop, err) < 0 ||
+        child_watch(init, err) < 0 || confine_init(&init->settings, &refusals_fd, err) < 0)
         return dsec_error_code(err);
     fd_release(&init->settings.ready_fd);
-    if (loop_open(&init->loop, err) < 0 || child_watch(init, err) < 0 ||
-        confine_init(&init->settings, &refusals_fd, err) < 0)
-        return dsec_error_code(err);
     rlim_t open_files = init->settings.open_files.rlim_max;
     (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){open_files, open_files});
     (void)prctl(PR_SET_NAME, INIT_PROGRAM);

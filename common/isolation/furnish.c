@@ -7,12 +7,17 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "common/base/text.h"
 #include "common/isolation/policy.h"
+
+enum { DEV_FLAGS = MS_NOSUID | MS_NODEV }; /* Each device is a mount of its own. */
+
+static const char *const trees[] = {"/proc", "/sys", "/dev"};
 
 /* What the OCI runtime specification has every runtime supply. */
 static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
@@ -35,8 +40,8 @@ int furnish_dev(const char *folder, uint64_t memory_mb, struct dsec_error *err)
 {
     SCOPED_MEMORY char *options = policy_dev_options(memory_mb);
     SCOPED_MEMORY char *shared = text_format("%s/shm", folder);
-    struct mount_attr inert = {.attr_set = MOUNT_ATTR_NOEXEC | MOUNT_ATTR_NODEV};
-    if (mount("tmpfs", folder, "tmpfs", MS_NOSUID, options) < 0)
+    struct mount_attr inert = {.attr_set = MOUNT_ATTR_NOEXEC};
+    if (mount("tmpfs", folder, "tmpfs", DEV_FLAGS, options) < 0)
         return dsec_fail(err, DSEC_OS, errno, "mount /dev");
     if (mkdir(shared, 0) < 0 || chmod(shared, 01777) < 0 ||
         mount(shared, shared, NULL, MS_BIND, NULL) < 0 ||
@@ -115,9 +120,8 @@ int furnish(uint64_t memory_mb, const char *host_devices, const char *empty, str
 
 int furnish_move(const char *root, uint64_t memory_mb, struct dsec_error *err)
 {
-    const char *const trees[] = {"/proc", "/sys", "/dev"};
     SCOPED_MEMORY char *options = policy_dev_options(memory_mb);
-    if (mount(NULL, inside("/dev"), NULL, MS_REMOUNT | MS_NOSUID, options) < 0)
+    if (mount(NULL, inside("/dev"), NULL, MS_REMOUNT | DEV_FLAGS, options) < 0)
         return dsec_fail(err, DSEC_OS, errno, "size /dev/shm");
     for (size_t i = 0; i < COUNT_OF(trees); i++) {
         SCOPED_MEMORY char *target = text_format("%s%s", root, trees[i]);
@@ -159,6 +163,11 @@ int furnish_platform_layer(const char *folder, const char *resolver, struct dsec
             return dsec_error_code(err);
         if (chmod(path, text ? 0644 : 0755) < 0)
             return dsec_fail(err, DSEC_OS, errno, "set the mode of %s", path);
+    }
+    /* Mounting on an opaque folder reads nothing of the image, which may be far away. */
+    for (size_t i = 0; i < COUNT_OF(trees); i++) {
+        SCOPED_MEMORY char *path = text_format("%s%s", folder, trees[i]);
+        (void)setxattr(path, "trusted.overlay.opaque", "y", 1, 0);
     }
     return 0;
 }
