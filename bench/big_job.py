@@ -17,6 +17,7 @@ STARTED = "All started, from C"
 STARTED_FROM_PYTHON = "All started, from Python"
 PREEMPTED = "Preempted: all paused"
 ATTACHED = "Attached to: all resumed, episodes listed"
+REOPENED = "Every episode and sandbox attached to, from C"
 ENDED = "Ended: all dead"
 
 
@@ -91,7 +92,7 @@ def exercise(bench: Bench, stack: Stack, nodes: simulated.Nodes, client: dsec.Cl
     if listed != count:
         raise RuntimeError(f"{listed} of {count} episodes are listed")
     nodes.expect(running=count)
-    watch.train("Every episode and sandbox attached to, from C", name, count)
+    watch.train(REOPENED, name, count)
     nodes.expect(running=count)
     await_views(client)
     with watch.phase(ENDED):
@@ -122,6 +123,6 @@ def measure(bench: Bench) -> None:
             for phase, seconds in watch.seconds.items()
         ],
     )
-    for phase in STARTED, STARTED_FROM_PYTHON, PREEMPTED, ATTACHED, ENDED:
+    for phase in STARTED, STARTED_FROM_PYTHON, PREEMPTED, ATTACHED, REOPENED, ENDED:
         what = f"{phase} (a job of {count:,}, simulated nodes), s"
         bench.target(what, watch.seconds[phase], at_most=7 if "started" in phase else 10)

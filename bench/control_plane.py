@@ -16,7 +16,7 @@ from rig import Bars, Bench, Lines, Stack, processes, simulated
 SANDBOXES = 380_000
 JOBS = 12
 RATE = 5000
-OFFERED_RATE = 5200
+OFFERED_RATE = 5400
 STRETCH_S = 10
 VIEW_POLL_S = 0.05
 VIEW_TIMEOUT_S = 300
@@ -36,9 +36,9 @@ class Run:
         return started / seconds
 
     def lowest_rate(self) -> float:
-        """Of the stretches of ten seconds, or else of the whole."""
+        """Of the stretches of ten seconds from the first start on, or else of the whole."""
         rates = []
-        for began, before in [(0.0, 0.0), *self.alive]:
+        for began, before in self.alive:
             later = ((at, count) for at, count in self.alive if at >= began + STRETCH_S)
             if end := next(later, None):
                 rates.append((end[1] - before) / (end[0] - began))
@@ -129,7 +129,9 @@ def report(bench: Bench, run: Run, limited: Run, peaks: dict[str, int]) -> None:
         [*rows, ["sum", sum(run.cpu_us.values()), sum(limited.cpu_us.values()), "", ""]],
     )
     bench.target(f"Creations a second until {count:,}, simulated nodes", run.rate(), at_least=RATE)
-    bench.target("The views' greatest lag, simulated nodes, s", run.worst_lag(), at_most=5)
+    bench.target(f"The same in the slowest {STRETCH_S} s", run.lowest_rate(), at_least=RATE)
+    lag = max(run.worst_lag(), limited.worst_lag())
+    bench.target("The views' greatest lag, simulated nodes, s", lag, at_most=5)
     for name in SERVICES:
         what = f"The {name}'s peak memory a sandbox, simulated nodes, KiB"
         bench.target(what, peaks[name] / count, at_most=1)

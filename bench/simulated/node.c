@@ -11,6 +11,7 @@
 #include "common/model/outlet.h"
 
 enum { SANDBOXES_MAX = 4096, OTHER_LAYERS = 200, KEY_DIGITS = 16 };
+enum { MEMORY_MB = 1536 * 1024, SANDBOX_MB = 256 };
 
 struct held {
     struct slot slot;
@@ -115,8 +116,18 @@ void node_obey(struct node *node, const Dsec__V1__Order *order)
         drive(held, now_ms);
 }
 
+static Dsec__V1__MemoryUse measure_memory(struct node *node)
+{
+    uint64_t count = node->core.reserved.sandboxes, used_mb = count * SANDBOX_MB;
+    const struct room_reading reading = {
+        .total_mb = MEMORY_MB, .available_mb = MEMORY_MB - used_mb, .used_mb = used_mb};
+    room_measure(&node->core.room, &reading, count, clock_now_ms());
+    return room_describe(&node->core.room);
+}
+
 void node_beat(struct node *node)
 {
+    Dsec__V1__MemoryUse memory = measure_memory(node);
     Dsec__V1__Holding holdings[SLOT_HOLDINGS_MAX], *pointers[SLOT_HOLDINGS_MAX];
     Dsec__V1__NodeStatus status = DSEC__V1__NODE_STATUS__INIT;
     status.name = node->name;
@@ -124,6 +135,7 @@ void node_beat(struct node *node)
     status.incarnation = node->core.incarnation;
     status.capacity = &node->core.capacity;
     status.reserved = &node->core.reserved;
+    status.memory = &memory;
     status.backends = (char *[]){"container"};
     status.labels = (char *[]){"simulated"};
     status.n_backends = status.n_labels = 1;

@@ -4,6 +4,7 @@
  *
  * Four times a second, and at the end, it prints the seconds since it began, how many have started,
  * and the id of the latest. Then it holds the jobs' leases until standard input ends. */
+#include <assert.h>
 #include <dsec.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -44,6 +45,7 @@ static void watch(struct trainer *trainer, uint64_t number, struct dsec_call *ca
 
 static void begin_batch(struct trainer *trainer, int64_t elapsed_ms)
 {
+    assert(trainer->job_count > 0);
     uint64_t batches = (uint64_t)elapsed_ms / BATCH_MS + 1;
     uint64_t due = trainer->rate ? batches * BATCH_MS * trainer->rate / 1000 : trainer->count;
     due = MIN(MIN(due, trainer->count), trainer->started + UNDER_WAY_MAX);
