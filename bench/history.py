@@ -25,7 +25,7 @@ def operations(
     turns = itertools.count()
 
     def past_job() -> str:
-        """Goes round the whole history, so that no cache can hold the answers."""
+        """Another one each time, from all over the history."""
         return job_name(next(turns) * 37 % jobs)
 
     def create() -> None:

@@ -25,6 +25,7 @@ services:
 
   postgres:
     image: postgres:15
+    command: postgres -c shared_buffers=512MB -c max_wal_size=4GB -c checkpoint_timeout=15min
     environment:
       POSTGRES_USER: dsec
       POSTGRES_PASSWORD: ${DSEC_PASSWORD:?set DSEC_PASSWORD to a password of letters and digits}

@@ -9,7 +9,9 @@
 
 bool rows_of_step(struct batch *batch, const void *data, size_t size)
 {
-    SCOPED_MESSAGE Dsec__V1__Step *step = protobuf_unpack(&dsec__v1__step__descriptor, data, size);
+    SCOPED_ARENA(arena);
+    const Dsec__V1__Step *step =
+        protobuf_unpack_in(&arena, &dsec__v1__step__descriptor, data, size);
     if (!step || step->version != MODEL_VERSION || !step->subject ||
         !check_is_id(step->subject->sandbox_id) || step->sequence < 1 || step->sequence > INT64_MAX)
         return false;
