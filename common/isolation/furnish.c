@@ -50,11 +50,13 @@ int furnish_dev(const char *folder, uint64_t memory_mb, struct dsec_error *err)
     return 0;
 }
 
-static int mount_file_systems(const char *host_devices, struct dsec_error *err)
+static int mount_file_systems(const char *host_devices, const char *sysfs, struct dsec_error *err)
 {
     for (const struct policy_mount *row = policy_mounts; row->target; row++) {
         (void)mkdir(inside(row->target), 0755);
-        if (mount(row->type, inside(row->target), row->type, row->flags, row->data) < 0)
+        bool is_bound = sysfs && text_equal(row->type, "sysfs");
+        if (mount(is_bound ? sysfs : row->type, inside(row->target), row->type,
+                  is_bound ? MS_BIND : row->flags, row->data) < 0)
             return dsec_fail(err, DSEC_OS, errno, "mount %s", row->target);
     }
     for (size_t i = 0; i < COUNT_OF(devices); i++) {
@@ -110,10 +112,11 @@ static int guard_kernel_files(const char *empty, struct dsec_error *err)
     return 0;
 }
 
-int furnish(uint64_t memory_mb, const char *host_devices, const char *empty, struct dsec_error *err)
+int furnish(uint64_t memory_mb, const char *host_devices, const char *empty, const char *sysfs,
+            struct dsec_error *err)
 {
     if (furnish_dev(inside("/dev"), memory_mb, err) < 0 ||
-        mount_file_systems(host_devices, err) < 0 || set_up_network(err) < 0)
+        mount_file_systems(host_devices, sysfs, err) < 0 || set_up_network(err) < 0)
         return dsec_error_code(err);
     return guard_kernel_files(empty, err);
 }

@@ -17,8 +17,9 @@ int furnish_protect(int root_fd, const char *wanted, struct dsec_error *err);
 int furnish_dev(const char *folder, uint64_t memory_mb, struct dsec_error *err);
 
 /* Mounts /proc, /sys and /dev below the working directory, and brings loopback up. The folder
- * `empty` masks others; if it is NULL, one is made. */
-int furnish(uint64_t memory_mb, const char *host_devices, const char *empty,
+ * `empty` masks others; if it is NULL, one is made. Likewise `sysfs`, a mount with the policy's
+ * flags, is bound to /sys. */
+int furnish(uint64_t memory_mb, const char *host_devices, const char *empty, const char *sysfs,
             struct dsec_error *err);
 /* Moves those mounts to another root, sized anew, and the working directory with them. */
 int furnish_move(const char *root, uint64_t memory_mb, struct dsec_error *err);

@@ -56,7 +56,7 @@ static int prepare(const Dsec__V1__GuestStart *start, bool is_service, int group
     }
     if (chdir(GUEST_ROOT) < 0)
         return dsec_fail(err, DSEC_OS, errno, "enter the root");
-    return furnish(start->memory_mb, "/dev", NULL, err) ?: furnish_enter(err);
+    return furnish(start->memory_mb, "/dev", NULL, NULL, err) ?: furnish_enter(err);
 }
 
 /* The report is closed without a word once all is set up. */

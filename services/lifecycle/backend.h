@@ -49,6 +49,7 @@ struct backend_spec {
     uint64_t memory_mb;
     uint64_t disk_mb;
     uint32_t pids;
+    bool has_network;           /* It gets an interface at its start. Any may get one later. */
     bool best_effort;           /* Runs only on CPU time that others leave. */
     bool latency;               /* Shares no core with others, where the kernel can see to that. */
     const char *const *protect; /* Absolute paths in the image that nobody inside can change. */

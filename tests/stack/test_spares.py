@@ -46,6 +46,23 @@ def init_of(spare):
     raise AssertionError(f"{spare} has no process")
 
 
+def test_sys_shows_no_interface_but_a_sandboxs_own(own, own_episode):
+    def interfaces(box):
+        return box.run("ls /sys/class/net").text.split()
+
+    stocked(own, own_episode)
+    plain = own_episode.sandbox("busybox", name="plain", runtime="direct")
+    linked = own_episode.sandbox("busybox", name="linked", runtime="direct", link="pair")
+    assert interfaces(plain) == ["lo"]
+    assert interfaces(linked) == ["eth0", "lo"]
+
+    own.kill("lifecycle")
+    own.up()
+    later = own_episode.sandbox("busybox", name="later", runtime="direct")
+    assert interfaces(plain) == ["lo"]
+    assert later.run("stat -c %d /sys").text == plain.run("stat -c %d /sys").text
+
+
 def test_a_sandbox_from_a_spare_is_like_any_other_and_inherits_nothing(own, own_episode):
     episode = own_episode
     options = {"memory_mb": 64, "protect": ["/bin"]}

@@ -7,7 +7,7 @@ dsec_library(dsec_container
 
 # Static and uninstrumented: it is forked for every sandbox, and shares its memory with a clone.
 set(shared base/buffer base/error base/file base/log base/memory base/random base/text
-           isolation/furnish isolation/policy isolation/protect keeper/packet)
+           isolation/furnish isolation/policy isolation/protect keeper/keeper keeper/packet)
 list(TRANSFORM shared REPLACE ".+" "${PROJECT_SOURCE_DIR}/common/\\0.c")
 dsec_program(dsec-spawner
   SOURCES root.c spawner/direct.c spawner/main.c spawner/runtime.c spawner/stage.c

@@ -39,8 +39,9 @@ struct launch_request {
     uint64_t memory_mb;
     uint32_t entry_count, inherited_count, layer_count;
     uint32_t protect_count, bind_count, argument_count;
-    bool direct;  /* The arguments are init's. Otherwise they are an OCI runtime's. */
-    bool unified; /* The one entry is a cgroup v2 folder. Otherwise each is a `tasks` file. */
+    bool direct;    /* The arguments are init's. Otherwise they are an OCI runtime's. */
+    bool unified;   /* The one entry is a cgroup v2 folder. Otherwise each is a `tasks` file. */
+    bool own_sysfs; /* Otherwise a direct sandbox has the node's, which shows no network. */
     uint32_t text_bytes;          /* The packet ends with them. */
     char text[LAUNCH_TEXT_BYTES]; /* Protected paths, binds and arguments, each with a NUL. */
 };

@@ -115,6 +115,7 @@ int plan_begin(struct plan *plan, struct backend_box *box, const struct backend_
     plan->request.version = LAUNCH_VERSION;
     plan->request.first_id = box->first_id = next_first_id(box->backend);
     plan->request.direct = direct;
+    plan->request.own_sysfs = spec->has_network;
     plan->request.unified = box->backend->hierarchies->unified;
     plan->folder_fd = mkdir(box->folder, 0700) < 0 ? -1 : open(box->folder, O_PATH | O_CLOEXEC);
     if (plan->folder_fd < 0)

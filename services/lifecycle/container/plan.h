@@ -19,7 +19,8 @@ void plan_clear(struct plan *plan);
 #define SCOPED_PLAN __attribute__((cleanup(plan_clear))) struct plan
 
 /* Makes the box's folder, cgroups and volume, all without limits, chooses its ids, and adds init's
- * descriptors. Of the spec it reads `program` and `best_effort`. Clear the plan even on failure. */
+ * descriptors. Of the spec it reads `program`, `best_effort` and `has_network`. Clear the plan even
+ * on failure. */
 int plan_begin(struct plan *plan, struct backend_box *box, const struct backend_spec *spec,
                bool direct, struct dsec_error *err);
 

@@ -97,8 +97,8 @@ void spares_free(struct spares *spares)
 struct backend_box *spares_begin_start(struct spares *spares, const struct backend_spec *spec)
 {
     spares->starts_running++;
-    /* Best-effort sandboxes have their cgroups elsewhere. */
-    if (spec->program || spec->best_effort ||
+    /* Best-effort sandboxes have their cgroups elsewhere, and those with a network another /sys. */
+    if (spec->program || spec->best_effort || spec->has_network ||
         !text_equal(start_find_runtime(spares->backend->config, spec->runtime), RUNTIME_DIRECT))
         return NULL;
     spares->wanted = true;

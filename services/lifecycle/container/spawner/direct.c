@@ -51,7 +51,8 @@ static int become_init(const struct stage *stage, int mapped_fd, int *reply_fd,
     (void)close(LAUNCH_SOCKET_FD);
     (void)signal(SIGCHLD, SIG_DFL);
     if (enter_namespaces(stage, mapped_fd, err) < 0 ||
-        furnish(stage->request->memory_mb, BARE_DEVICES, BARE_EMPTY, err) < 0 ||
+        furnish(stage->request->memory_mb, BARE_DEVICES, BARE_EMPTY,
+                stage->request->own_sysfs ? NULL : "/sys", err) < 0 ||
         drop_capabilities(err) < 0 || stage_arrange_fds(stage, reply_fd, err) < 0)
         return dsec_error_code(err);
     (void)fexecve(LAUNCH_PROGRAM_FD, stage->arguments, (char *const[]){NULL});

@@ -15,7 +15,11 @@
 #include "common/base/memory.h"
 #include "common/base/text.h"
 #include "common/isolation/furnish.h"
+#include "common/keeper/keeper.h"
 #include "services/lifecycle/container/spawner/stage.h"
+
+#define KEPT_NETWORK "spawner/empty-network"
+#define OWN_NETWORK "/proc/self/ns/net"
 
 DEFINE_CLEANUP(FILE *, endmntent)
 
@@ -54,9 +58,36 @@ static int make_host_view(const char *state, int *ret_fd, struct dsec_error *err
     return drop_mounts_below(state, err);
 }
 
+/* It has only loopback, which the kernel removes from /sys once nobody holds the namespace. */
+static int open_empty_network(const char *state, int *ret_fd, struct dsec_error *err)
+{
+    struct dsec_error ignored; /* Without a keeper, it lasts as long as this process. */
+    if (keeper_get(state, KEPT_NETWORK, ret_fd, &ignored) == 0 && *ret_fd >= 0)
+        return 0;
+    if (unshare(CLONE_NEWNET) < 0 || (*ret_fd = open(OWN_NETWORK, O_RDONLY | O_CLOEXEC)) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "make a network namespace");
+    (void)keeper_put(state, KEPT_NETWORK, *ret_fd, &ignored);
+    return 0;
+}
+
+/* Sandboxes without a network share it. Each sysfs adds to the time that the kernel takes to remove
+ * any network namespace, since it looks for each of loopback's files in all of them. */
+static int mount_shared_sysfs(const char *state, struct dsec_error *err)
+{
+    SCOPED_FD home_fd = open(OWN_NETWORK, O_RDONLY | O_CLOEXEC);
+    int empty_fd = -1; /* Stays open. */
+    if (open_empty_network(state, &empty_fd, err) < 0)
+        return dsec_error_code(err);
+    if (setns(empty_fd, CLONE_NEWNET) < 0 ||
+        mount("sysfs", "sys", "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0 ||
+        setns(home_fd, CLONE_NEWNET) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "mount the sandboxes' /sys");
+    return 0;
+}
+
 /* Each direct sandbox starts from a copy of the spawner's namespace, so that has only what it takes
  * to furnish one. A user namespace may mount /proc and /sys only where they are in full view. */
-static int enter_bare_root(struct dsec_error *err)
+static int enter_bare_root(const char *state, struct dsec_error *err)
 {
     const char *const folders[] = {"proc", "sys", "dev", BARE_DEVICES, BARE_EMPTY, ROOT_FOLDER};
     if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
@@ -65,13 +96,13 @@ static int enter_bare_root(struct dsec_error *err)
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         (void)mkdir(folders[i], 0755);
     if (mount("/dev", BARE_DEVICES, NULL, MS_BIND | MS_REC, NULL) < 0 ||
-        mount("proc", "proc", "proc", 0, NULL) < 0 || mount("sysfs", "sys", "sysfs", 0, NULL) < 0 ||
+        mount("proc", "proc", "proc", 0, NULL) < 0 ||
         mount("tmpfs", BARE_EMPTY, "tmpfs", MS_RDONLY, NULL) < 0)
         return dsec_fail(err, DSEC_OS, errno, "fill the bare root");
     while (umount2(BARE_DEVICES "/shm", MNT_DETACH | UMOUNT_NOFOLLOW) == 0 ||
            umount2(BARE_DEVICES "/pts", MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
         continue;
-    return furnish_enter(err);
+    return mount_shared_sysfs(state, err) ?: furnish_enter(err);
 }
 
 static int prepare(const char *state, int *ret_host_view_fd, struct dsec_error *err)
@@ -82,7 +113,7 @@ static int prepare(const char *state, int *ret_host_view_fd, struct dsec_error *
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
     /* A core would go to the host's handler. */
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    return make_host_view(state, ret_host_view_fd, err) ?: enter_bare_root(err);
+    return make_host_view(state, ret_host_view_fd, err) ?: enter_bare_root(state, err);
 }
 
 static int start(struct launch_request *request, size_t size, const struct packet_fds *fds,
