@@ -3,20 +3,18 @@
 #include "common/base/memory.h"
 #include "common/base/text.h"
 
-enum {
-    /* A reader that has had fewer runs of records than this in as many seconds is idle. */
-    IDLE_RUNS = 16,
-    IDLE_S = 2,
-    NUMBER_SIZE = 24,
-};
+enum { NUMBER_SIZE = 24 };
 
 static const struct {
     int wait_ms;
     const char *bytes_min;
+    /* A reader is idle after a spell with fewer runs of records than this. */
+    int spell_s;
+    unsigned busy_runs;
 } gears[] = {
-    [GEAR_BRISK] = {BUS_FETCH_WAIT_MS, "1"},
-    [GEAR_IDLE] = {2000, "1"},
-    [GEAR_UNHURRIED] = {BUS_FETCH_WAIT_MS, "262144"},
+    [GEAR_BRISK] = {BUS_FETCH_WAIT_MS, "1", 2, 16},
+    [GEAR_IDLE] = {2000, "1", 2, 16},
+    [GEAR_UNHURRIED] = {BUS_FETCH_WAIT_MS, "262144", 10, 40},
 };
 
 static void close_client(struct bus_handle *handle)
@@ -40,6 +38,8 @@ static int open_client(struct bus_reader *reader, enum gear gear, void (*serve)(
     const struct bus_setting settings[] = {
         {"fetch.wait.max.ms", wait},
         {"fetch.min.bytes", gears[gear].bytes_min},
+        /* It has found its topics, and a fetch tells it of a new leader. */
+        {"topic.metadata.refresh.interval.ms", gear == GEAR_IDLE ? "30000" : NULL},
         {"fetch.error.backoff.ms", "100"},
         {"queued.min.messages", records},
         {"queued.max.messages.kbytes", kilobytes},
@@ -111,12 +111,14 @@ static void on_shift(UNUSED int fd, UNUSED short what, void *context)
     bool caught_up = true;
     for (const struct source *source = reader->sources; source; source = source->next)
         caught_up &= source->caught_up;
-    enum gear wanted = caught_up && reader->runs < IDLE_RUNS ? GEAR_IDLE : GEAR_BRISK;
+    bool is_quiet = reader->runs < gears[reader->gear].busy_runs;
+    enum gear wanted = caught_up && is_quiet ? GEAR_IDLE : reader->working_gear;
     struct dsec_error error;
     if (wanted != reader->gear && change_gear(reader, wanted, &error) < 0)
         bus_complain(reader->bus, error.text);
-    if (reader->gear == GEAR_BRISK)
-        shift_in(reader, IDLE_S);
+    /* The idle gear is as quick as the brisk one, and a new client would hold records up. */
+    if (reader->gear != GEAR_IDLE || reader->working_gear == GEAR_UNHURRIED)
+        shift_in(reader, gears[reader->gear].spell_s);
 }
 
 int fetcher_open(struct bus_reader *reader, void (*serve)(void *reader), struct dsec_error *err)
@@ -135,8 +137,7 @@ void fetcher_close(struct bus_reader *reader)
 
 int fetcher_start(struct bus_reader *reader, struct source *source, struct dsec_error *err)
 {
-    if (reader->gear != GEAR_UNHURRIED)
-        shift_in(reader, reader->gear == GEAR_IDLE ? 0 : IDLE_S);
+    shift_in(reader, reader->gear == GEAR_IDLE ? 0 : gears[reader->gear].spell_s);
     return source_start(reader, source, err);
 }
 
@@ -145,5 +146,5 @@ void fetcher_hurry(struct bus_reader *reader)
     if (reader->gear != GEAR_IDLE)
         return;
     shift_in(reader, 0);
-    reader->runs = IDLE_RUNS;
+    reader->runs = gears[GEAR_IDLE].busy_runs;
 }

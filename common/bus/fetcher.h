@@ -23,7 +23,7 @@ struct source {
 struct bus_reader {
     struct bus *bus;
     struct bus_handle *handle;
-    enum gear gear;
+    enum gear gear, working_gear; /* The second is for when it is not idle. */
     struct event *shift;
     unsigned runs; /* Since `shift` was set. */
     struct bus_reader_handlers handlers;

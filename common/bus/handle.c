@@ -25,7 +25,7 @@ static const struct bus_setting shared_settings[] = {
 
 /* In an outage every connection of every client complains, several times a second. */
 enum { COMPLAINT_INTERVAL_MS = 2000 };
-enum { TIMER_SLACK_NS = 2 * 1000 * 1000 };
+enum { MAIN_SLACK_NS = 25 * 1000 * 1000, OTHER_SLACK_NS = 1000 * 1000 };
 
 void bus_complain(struct bus *bus, const char *text)
 {
@@ -43,11 +43,13 @@ static void on_log(const rd_kafka_t *kafka, int level, const char *facility, con
 }
 
 /* Runs on each of librdkafka's threads as it starts. */
-static rd_kafka_resp_err_t tune_thread(rd_kafka_t *kafka, UNUSED rd_kafka_thread_type_t type,
+static rd_kafka_resp_err_t tune_thread(rd_kafka_t *kafka, rd_kafka_thread_type_t type,
                                        UNUSED const char *name, UNUSED void *context)
 {
-    /* It rounds its sleeps down to milliseconds and spins for the rest, unless they overshoot. */
-    (void)prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+    /* The main one rounds its sleeps down to milliseconds and spins for the rest, unless they
+     * overshoot. They do only if the slack reaches past another timer of the host. No record waits
+     * for that thread's timers. */
+    (void)prctl(PR_SET_TIMERSLACK, type == RD_KAFKA_THREAD_MAIN ? MAIN_SLACK_NS : OTHER_SLACK_NS);
     /* A producer that preempted the loop at its first record would send that one alone. */
     if (rd_kafka_type(kafka) == RD_KAFKA_PRODUCER && sched_getscheduler(0) == SCHED_OTHER)
         (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});

@@ -160,8 +160,8 @@ static int reader_new(struct bus *bus, enum gear gear, const struct bus_reader_h
                       void *context, struct bus_reader **ret_reader, struct dsec_error *err)
 {
     struct bus_reader *reader = memory_new(1, sizeof *reader);
-    *reader =
-        (struct bus_reader){.bus = bus, .gear = gear, .handlers = *handlers, .context = context};
+    *reader = (struct bus_reader){
+        .bus = bus, .gear = gear, .working_gear = gear, .handlers = *handlers, .context = context};
     if (fetcher_open(reader, serve, err) < 0) {
         bus_reader_free(reader);
         return dsec_error_code(err);

@@ -42,8 +42,8 @@ struct bus_reader_handlers {
 
 int bus_reader_new(struct bus *bus, const struct bus_reader_handlers *handlers, void *context,
                    struct bus_reader **ret_reader, struct dsec_error *err);
-/* For one whom nobody waits for. The brokers send it records once in BUS_FETCH_WAIT_MS, or when
- * they have a large batch, so it costs a single record's way nothing. */
+/* For one whom nobody waits for. Unless it is idle, the brokers send it records once in
+ * BUS_FETCH_WAIT_MS, or when they have a large batch, so it costs a single record's way nothing. */
 int bus_reader_new_unhurried(struct bus *bus, const struct bus_reader_handlers *handlers,
                              void *context, struct bus_reader **ret_reader, struct dsec_error *err);
 /* Waits some milliseconds for its threads. Accepts NULL. */

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum {
-    SILENCE_PROBE_MS = 500,
+    SILENCE_PROBE_MS = 1000,
     SILENCE_GAP_MS = 3000,
 };
 
