@@ -1,4 +1,4 @@
-"""The benchmarks run, at a hundredth of their size. Whether they meet their targets is not judged."""
+"""The benchmarks run, at a hundredth of their size. Their speed is not judged."""
 
 import re
 import subprocess
@@ -12,7 +12,18 @@ from support.stack import ROOT
 pytestmark = pytest.mark.unsanitized
 
 # Those of the platform's scale. The others take minutes at any size, or have no plot.
-PLOTTED = "start burst warm density qos control_plane big_job growth history soak".split()
+PLOTTED = [
+    "start",
+    "burst",
+    "warm",
+    "density",
+    "qos",
+    "control_plane",
+    "big_job",
+    "growth",
+    "history",
+    "soak",
+]
 # Quicker to start, as in the other tests.
 JAVA = "stack.java_options=-Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
 
