@@ -95,7 +95,7 @@ def measure(bench: Bench) -> None:
     with bench.new_stack({**SETTINGS, **STEADY_KAFKA}) as stack:
         write = functools.partial(views.project, stack, WrittenLog(stack), ended=True)
         for done, jobs in ((0, JOBS), (JOBS, 10 * JOBS)):
-            with views.without_followers(stack):
+            with views.without_followers(stack, bench.size):
                 write(range(done, jobs - JOBS), episodes)
                 last = write(range(jobs - JOBS, jobs), episodes)
             cpu_us = 1e6 * sum(last.cpu_seconds.values()) / last.records

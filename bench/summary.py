@@ -38,8 +38,10 @@ def time_queries(stack: Stack, episodes: int, alive: int) -> dict[str, float]:
         }
 
 
-def write(stack: Stack, log: WrittenLog, jobs: range, episodes: int) -> dict[str, float]:
-    with views.without_followers(stack):
+def write(
+    bench: Bench, stack: Stack, log: WrittenLog, jobs: range, episodes: int
+) -> dict[str, float]:
+    with views.without_followers(stack, bench.size):
         written = views.project(stack, log, jobs, episodes, ended=False)
     count = len(jobs) * episodes
     cpu_us = {name: 1e6 * used / count for name, used in written.cpu_seconds.items()}
@@ -69,7 +71,7 @@ def measure(bench: Bench) -> None:
         for jobs in (range(1), range(1, JOBS)):
             alive = jobs.stop * episodes
             columns[f"{alive:,}"] = (
-                write(stack, log, jobs, episodes)
+                write(bench, stack, log, jobs, episodes)
                 | time_queries(stack, episodes, alive)
                 | time_starts(stack)
             )

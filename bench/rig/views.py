@@ -78,12 +78,12 @@ def bring_up(stack: Stack) -> None:
 
 
 @contextlib.contextmanager
-def without_followers(stack: Stack) -> Iterator[None]:
+def without_followers(stack: Stack, size: float) -> Iterator[None]:
     """They would send orders to the nodes of a written log, which do not exist."""
     for name in FOLLOWERS:
         kill(stack, name)
     yield
-    time.sleep(3.5)  # For the snapshots that follow a burst.
+    time.sleep(min(35 * size, 3.5))  # For the snapshots that follow a burst.
     bring_up(stack)
 
 
