@@ -7,6 +7,7 @@
 
 /* The kernel counts the hit before the kill, so one reading may fall between the two. */
 #define KILL_DELAY_US_MAX 5000000
+#define REFRESH_US 200000
 #define LARGE_BYTES (16U << 20)
 
 static bool read_counter(const char *text, const char *key, uint64_t *ret)
@@ -27,20 +28,27 @@ void oom_refresh(struct oom *oom, const struct settings *settings, int64_t now_u
 {
     char text[512] = {0};
     uint64_t kills = 0, limit_hits = 0;
+    oom->read_us = now_us;
     if (pread(settings->memory_events_fd, text, sizeof text - 1, 0) <= 0 ||
         !read_counter(text, "\noom_kill ", &kills))
         return;
     if (settings->oom_fd >= 0) {
-        /* A limit further up tells both cgroups, the outer first, and a reading may fall between.
-         */
-        uint64_t inner = take_events(settings->oom_fd);
-        uint64_t outer = oom->outer_ahead + take_events(settings->outer_oom_fd);
-        oom->outer_ahead = outer > inner ? outer - inner : 0;
-        limit_hits = oom->limit_hits + (inner > outer);
+        /* A limit further up tells both cgroups, the outer first: a reading may fall between. */
+        oom->inner_lead += (int64_t)take_events(settings->oom_fd);
+        oom->inner_lead -= (int64_t)take_events(settings->outer_oom_fd);
+        limit_hits = oom->limit_hits + (oom->inner_lead > 0);
+        if (oom->inner_lead > 0)
+            oom->inner_lead = 0;
     } else if (settings->has_machine || !read_counter(text, "\noom ", &limit_hits)) {
         limit_hits = kills;
     }
     oom_count(oom, kills, limit_hits, now_us);
+}
+
+void oom_tick(struct oom *oom, const struct settings *settings, int64_t now_us)
+{
+    if ((oom->running > 0 || oom->limit_was_hit) && now_us - oom->read_us >= REFRESH_US)
+        oom_refresh(oom, settings, now_us);
 }
 
 void oom_count(struct oom *oom, uint64_t kills, uint64_t limit_hits, int64_t now_us)

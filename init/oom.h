@@ -12,7 +12,8 @@ struct oom {
     uint64_t outer_ahead; /* Events of the outer cgroup that the workload's has yet to match. */
     uint64_t own_kills, host_kills;
     uint64_t host_kills_told; /* In some command's verdict. */
-    int64_t limit_hit_us;
+    int64_t read_us, limit_hit_us;
+    int64_t inner_lead; /* On v1: the workload's notices less the outer cgroup's. */
     bool limit_was_hit;
     uint64_t started;
     uint32_t running;
@@ -34,6 +35,9 @@ enum oom_verdict { OOM_NONE, OOM_OWN, OOM_HOST };
 
 /* Reads the kernel's counters, and calls oom_count. Do so before oom_begin and oom_end. */
 void oom_refresh(struct oom *oom, const struct settings *settings, int64_t now_us);
+/* Refreshes now and then while it matters, so that a hit explains only the kills that follow soon.
+ */
+void oom_tick(struct oom *oom, const struct settings *settings, int64_t now_us);
 /* Takes the totals of kills, and of times that the sandbox's own limit was hit. */
 void oom_count(struct oom *oom, uint64_t kills, uint64_t limit_hits, int64_t now_us);
 

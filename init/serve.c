@@ -54,8 +54,6 @@ int serve(const struct settings *settings, struct dsec_error *err)
         return dsec_error_code(err);
     for (;;) {
         loop_step(&init.loop, init.oom.running > 0 || init.oom.limit_was_hit);
-        /* Otherwise the next kill would be laid to that hit, however much later it came. */
-        if (init.oom.limit_was_hit)
-            oom_refresh(&init.oom, &init.settings, loop_now_us(&init.loop));
+        oom_tick(&init.oom, &init.settings, loop_now_us(&init.loop));
     }
 }

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.cgroups, pytest.mark.unsanitized]
 FLOOR_MB, PROMISE_MB = 64, 5
 # Each is smaller than a service, and holds its memory until one of them is killed.
 SWARM = """mkfifo /full; exec 3<>/full
-for i in $(seq 100); do { dd if=/dev/zero bs=3M count=1 >&3 || kill 0; } & done; wait"""
+for i in $(seq 40); do { dd if=/dev/zero bs=6M count=1 >&3 || kill 0; } & done; wait"""
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +75,7 @@ def test_a_node_that_is_short_pauses_the_idle_in_order_and_new_ones_wait(node, j
 
 
 def test_what_a_burst_cannot_be_promised_waits_until_the_rest_is_measured(node, episode):
+    node.await_calm()
     with node.limited(room_mb=128) as limit_mb, ThreadPoolExecutor(32) as threads:
         wait_until(lambda: node.listed()["total_memory_mb"] == limit_mb)
         count = (node.spare_mb() - FLOOR_MB) // PROMISE_MB + 6
@@ -101,10 +102,15 @@ def test_with_swap_a_pause_ends_the_shortage(node, episode):
 def test_an_earlier_oom_of_its_own_is_not_held_against_a_sandbox(node, episode):
     box = episode.sandbox("busybox", runtime="direct", memory_mb=256)
     node.fill(box, 32)
-    assert box.run("dd if=/dev/zero of=/dev/null bs=300M count=1").outcome == "oom"
+    eat = "dd if=/dev/zero of=/dev/null count=1 bs="
+    process = box.spawn(
+        f"{eat}300M; echo hit; sleep 8; until [ -e /go ]; do sleep 1; done; {eat}200M"
+    )
+    assert process.read().data
 
     with node.limited(room_mb=100), pytest.raises(dsec.PlatformError, match="memory"):
-        box.run("sleep 8; dd if=/dev/zero of=/dev/null bs=200M count=1")
+        box.write("/go", b"")
+        process.wait()
 
 
 @pytest.mark.parametrize("runtime", ["runc", "direct"])

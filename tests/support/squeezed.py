@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import time
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,16 @@ class SqueezedNode:
         caches = ["active_file", "inactive_file", "slab_reclaimable"]
         names = caches if self.unified else [f"total_{name}" for name in caches[:2]]
         return (int(total) - sum(figures[name] for name in names)) // MIB
+
+    def await_calm(self):
+        """Until the memory of sandboxes that have ended is no longer being freed."""
+
+        def is_steady():
+            before_mb = self.held_mb()
+            time.sleep(0.5)
+            return before_mb - self.held_mb() < 2
+
+        wait_until(is_steady)
 
     def spare_mb(self):
         limit = self._run("cat memory.max" if self.unified else "cat memory.limit_in_bytes")
