@@ -104,6 +104,8 @@ def measure(bench: Bench) -> None:
 
     header = ["Neighbours", "Busy cores", "Task, ms", "On a CPU", "Waiting for one", "Command, ms"]
     bench.table([*header, "Its 99th percentile"], [case.row() for case in cases])
+    load = 100 * statistics.median(classes.loads) / cores
+    bench.target("The cores' load with best-effort neighbours, %", load, at_least=95)
     beside = f"beside {count} best-effort spinners, % slower"
     bench.target(f"A CPU-bound task {beside}", slower(classes.tasks, alone.tasks), at_most=10)
     bench.target(f"A short command {beside}", slower(classes.commands, alone.commands), at_most=10)

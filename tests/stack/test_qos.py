@@ -30,6 +30,13 @@ def workload_of(stack, box):
     return set(map(int, stack.on_node(f"cat {files} 2>/dev/null; true").split()))
 
 
+def spawner_of(stack):
+    lists = Path(f"/proc/{stack.services()['lifecycle']['pid']}/task").glob("*/children")
+    children = [child for path in lists for child in path.read_text().split()]
+    (pid,) = (pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == "dsec-spawner\n")
+    return int(pid)
+
+
 def cookie_of(pid):
     """Processes share a core only if theirs are equal. Raises OSError without core scheduling."""
     cookie, libc = ctypes.c_uint64(), ctypes.CDLL(None, use_errno=True)
@@ -63,7 +70,8 @@ def test_best_effort_is_lent_cpu_time_while_a_start_is_overdue(new_stack):
     with stack.client() as client, ThreadPoolExecutor() as threads:
         episode = client.job("job").episode("episode")
         first = episode.sandbox("busybox", name="first", runtime="direct", qos="best_effort")
-        stack.signal("imagecache", signal.SIGSTOP)
+        spawner = spawner_of(stack)
+        os.kill(spawner, signal.SIGSTOP)
         try:
             second = threads.submit(episode.sandbox, "busybox", qos="best_effort")
             wait_until(lambda: cgroup_figure(stack, first, "../cpu.idle") == 0)
@@ -71,7 +79,7 @@ def test_best_effort_is_lent_cpu_time_while_a_start_is_overdue(new_stack):
                 stack.services()["lifecycle"]["monitor"], "dsec_node_best_effort_loans_total"
             )
         finally:
-            stack.signal("imagecache", signal.SIGCONT)
+            os.kill(spawner, signal.SIGCONT)
         second.result()
         wait_until(lambda: cgroup_figure(stack, first, "../cpu.idle") == 1)
 

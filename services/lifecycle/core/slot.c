@@ -137,9 +137,10 @@ uint64_t slot_squeeze_rank(const struct slot *slot, uint64_t idle_ms, int64_t no
         state->dozing || state->want != DSEC__V1__WANT__WANT_RUNNING ||
         slot->action != SLOT_NOTHING || slot->needs_adoption || slot->holds > 0)
         return 0;
-    /* Nothing would wake these: they work unasked, or are reached over the network. */
+    /* Nothing would wake these: they work unasked, are reached over the network, or refuse calls
+     * while paused. */
     const Dsec__V1__SandboxSpec *spec = record->plan->spec;
-    if (spec->worker || *spec->link || !is_idle_for(slot, idle_ms, now_ms) ||
+    if (spec->worker || *spec->link || spec->stay_paused || !is_idle_for(slot, idle_ms, now_ms) ||
         expiry(slot, now_ms) != DSEC__V1__END_REASON__END_NONE)
         return 0;
     uint64_t class = text_equal(spec->qos, "best_effort") ? 2 : !text_equal(spec->qos, "latency");

@@ -199,6 +199,7 @@ static void on_mounted(void *context, const ProtobufCMessage *message,
         .is_unique = record->plan->grading != NULL,
         .disk = describe_disk(sandbox),
     };
+    loan_begin_action(sandbox);
     sandbox->ops->start(sandbox->box, &spec, on_started, sandbox);
 }
 
@@ -308,6 +309,7 @@ static void on_destroyed(void *context, const struct dsec_error *failure)
         /* Dead is only ever said of the dead. */
         log_error_about(SANDBOX_SUBJECT(sandbox), "destroy it: %s", failure->text);
         sandbox->slot.action = SLOT_NOTHING;
+        loan_end_action(sandbox);
         sandbox->retry_at_ms = clock_now_ms() + DESTROY_RETRY_MS;
         return;
     }
@@ -342,7 +344,8 @@ static void destroy(void *context)
 void sandbox_act(struct sandbox *sandbox, enum slot_action action)
 {
     struct dsec_error err;
-    if (action != SLOT_NOTHING)
+    /* A start waits for its layers first, which no CPU time of its own would help. */
+    if (action != SLOT_NOTHING && action != SLOT_START)
         loan_begin_action(sandbox);
     switch (action) {
     case SLOT_NOTHING:

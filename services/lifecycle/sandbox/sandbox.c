@@ -143,6 +143,7 @@ static void save(struct sandbox *sandbox, int64_t now_ms)
     while (slot_next_report(&node->core, &sandbox->slot, now_ms, &report))
         sandbox_put_report(sandbox, &report);
     bool has_reports = record->state->sequence != before.sequence;
+    sandbox->unsaved |= record->state->squeezed != before.squeezed;
     if (!has_reports && !sandbox->unsaved)
         return;
 

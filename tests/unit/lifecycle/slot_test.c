@@ -310,12 +310,13 @@ static void what_no_call_would_wake_is_not_paused_for_memory(UNUSED void **state
     happen(&world, RUN, 1);
     settle(&world, &seen);
     Dsec__V1__Plan *own = world.slot.record->plan;
-    for (int kind = 0; kind < 4; kind++) {
+    for (int kind = 0; kind < 5; kind++) {
         Dsec__V1__Plan plan = *own;
         Dsec__V1__SandboxSpec spec = *own->spec;
         plan.spec = &spec;
         plan.grading = kind == 1 ? &(Dsec__V1__Grading)DSEC__V1__GRADING__INIT : NULL;
         spec.worker = kind == 2 ? &(Dsec__V1__WorkerSpec)DSEC__V1__WORKER_SPEC__INIT : NULL;
+        spec.stay_paused = kind == 4;
         spec.link = kind == 3 ? "net" : "";
         world.slot.record->plan = &plan;
         assert_int_equal(slot_squeeze_rank(&world.slot, 10, 1000) > 0, kind == 0);
