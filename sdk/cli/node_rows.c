@@ -43,7 +43,7 @@ void node_rows_spell(json_t *rows)
                            use_of(row, "reserved_cpu_millis", "cpu_millis", 1000), "memory_mb",
                            use_of(row, "reserved_memory_mb", "memory_mb", 1)));
         if (json_is_number(json_object_get(row, "total_memory_mb")))
-            (void)json_object_set_new(row, "available_mb",
+            (void)json_object_set_new(row, "available_memory_mb",
                                       use_of(row, "available_memory_mb", "total_memory_mb", 1));
     }
 }

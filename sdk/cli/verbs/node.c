@@ -22,7 +22,7 @@ static int run_ls(struct invocation *call, struct dsec_error *err)
     if (await_json(dsec_list(call->client, "nodes", NULL), NULL, &rows, err) < 0)
         return dsec_error_code(err);
     node_rows_spell(rows);
-    display_table(rows, "name state address sandboxes cpus memory_mb available_mb labels");
+    display_table(rows, "name state address sandboxes cpus memory_mb available_memory_mb labels");
     return 0;
 }
 
