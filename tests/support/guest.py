@@ -52,7 +52,7 @@ def make_initramfs(folder, modules):
 
 def make_tree(tree, home):
     """The programs, their libraries, and what a node needs of the stack's folder."""
-    for name in ("busybox", "dev", "proc", "sys", "run", "tmp", "var/tmp", STATE[1:]):
+    for name in ("busybox", "dev", "etc", "proc", "sys", "run", "tmp", "var/tmp", STATE[1:]):
         (tree / name).mkdir(parents=True)
     programs = {shutil.which(tool): tree / "usr/bin" / tool for tool in TOOLS}
     for program in BUILD.glob("bin/dsec-*"):
