@@ -9,7 +9,6 @@
 
 struct oom {
     uint64_t kills, limit_hits; /* As last read. */
-    uint64_t outer_ahead; /* Events of the outer cgroup that the workload's has yet to match. */
     uint64_t own_kills, host_kills;
     uint64_t host_kills_told; /* In some command's verdict. */
     int64_t read_us, limit_hit_us;

@@ -100,7 +100,7 @@ static size_t size_of(ProtobufCType type)
 static void copy_value(const ProtobufCFieldDescriptor *field, void *to, const void *from)
 {
     if (field->type == PROTOBUF_C_TYPE_STRING) {
-        const char *text = *(char *const *)from;
+        const char *text = *(char *const *)from ?: "";
         *(char **)to = memory_copy(text, strlen(text));
     } else if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
         *(void **)to = protobuf_clone(*(void *const *)from);

@@ -71,13 +71,21 @@ static int mount_file_systems(const char *host_devices, const char *sysfs, struc
     return 0;
 }
 
-static int set_up_network(struct dsec_error *err)
+int furnish_loopback(struct dsec_error *err)
 {
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     SCOPED_FD fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0 ||
-        sethostname(POLICY_HOSTNAME, strlen(POLICY_HOSTNAME)) < 0)
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
         return dsec_fail(err, DSEC_OS, errno, "set up the loopback interface");
+    return 0;
+}
+
+static int set_up_network(struct dsec_error *err)
+{
+    if (furnish_loopback(err) < 0)
+        return dsec_error_code(err);
+    if (sethostname(POLICY_HOSTNAME, strlen(POLICY_HOSTNAME)) < 0)
+        return dsec_fail(err, DSEC_OS, errno, "set the host name");
     for (const struct policy_pair *row = policy_sysctls; row->name; row++) {
         SCOPED_MEMORY char *path = text_format("proc/sys/%s", row->name);
         for (char *dot = path; (dot = strchr(dot, '.'));)

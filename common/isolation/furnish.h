@@ -13,6 +13,9 @@ int furnish_platform_layer(const char *folder, const char *resolver, struct dsec
 /* Makes a path of the image read-only. DSEC_INVALID if there is none such. */
 int furnish_protect(int root_fd, const char *wanted, struct dsec_error *err);
 
+/* Brings up that of the caller's network namespace. */
+int furnish_loopback(struct dsec_error *err);
+
 /* Mounts /dev, which is `folder`, and /dev/shm. */
 int furnish_dev(const char *folder, uint64_t memory_mb, struct dsec_error *err);
 

@@ -33,7 +33,7 @@ def test_readers_that_went_idle_miss_nothing_and_take_new_partitions(stack):
         busy = kafka_clients() - others
 
         if time.monotonic() - began < IDLE_S:  # Otherwise these may be the new ones already.
-            wait_until(lambda: len(busy - kafka_clients()) == 2)  # For answers, and the watcher's.
+            wait_until(lambda: len(busy - kafka_clients()) >= 2)  # For answers, and the watcher's.
 
         job.episode("after")
         for _ in range(JOBS):

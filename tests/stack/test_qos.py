@@ -31,10 +31,8 @@ def workload_of(stack, box):
 
 
 def spawner_of(stack):
-    lists = Path(f"/proc/{stack.services()['lifecycle']['pid']}/task").glob("*/children")
-    children = [child for path in lists for child in path.read_text().split()]
-    (pid,) = (pid for pid in children if Path(f"/proc/{pid}/comm").read_text() == "dsec-spawner\n")
-    return int(pid)
+    lifecycle = stack.services()["lifecycle"]["pid"]
+    return int(stack.on_node(f"pgrep --parent {lifecycle} --exact dsec-spawner"))
 
 
 def cookie_of(pid):
@@ -125,7 +123,11 @@ def test_a_started_sandbox_has_its_own_weight_and_no_favour(stack, episode, runt
 
 
 def test_of_the_threads_of_lifecycle_only_the_loop_is_favoured(stack):
+    if os.nice(0) != 0 or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        pytest.skip("the tests were given a priority, and lifecycle keeps such a choice")
+    if "commands get no priority" in stack.log("lifecycle"):
+        pytest.skip("this host does not grant CAP_SYS_NICE")
     pid = stack.services()["lifecycle"]["pid"]
     threads = stack.on_node(f"cut -d ' ' -f 1,19 /proc/{pid}/task/*/stat 2>/dev/null; true")
     favoured = [line for line in threads.splitlines() if "-" in line]
-    assert favoured == ([f"{pid} -15"] if os.nice(0) == 0 else [])
+    assert favoured == [f"{pid} -15"]

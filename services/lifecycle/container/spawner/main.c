@@ -66,6 +66,8 @@ static int open_empty_network(const char *state, int *ret_fd, struct dsec_error 
         return 0;
     if (unshare(CLONE_NEWNET) < 0 || (*ret_fd = open(OWN_NETWORK, O_RDONLY | O_CLOEXEC)) < 0)
         return dsec_fail(err, DSEC_OS, errno, "make a network namespace");
+    if (furnish_loopback(err) < 0)
+        return dsec_error_code(err);
     (void)keeper_put(state, KEPT_NETWORK, *ret_fd, &ignored);
     return 0;
 }
