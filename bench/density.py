@@ -1,11 +1,10 @@
 """3,200 live containers: their memory, the stack's CPU time while they idle, and a restart."""
 
-import contextlib
 import os
 import secrets
 import signal
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import dsec
 from rig import Bars, Bench, Stack, host_memory, processes, seconds
@@ -19,7 +18,9 @@ OF_PEERS = 36
 SETTLE_S = 4  # A sandbox is audited 3 s after a command.
 IDLE_S = 20
 SLABS_SHOWN = 4
-KTHREADD = 2
+QUIET_S = 20  # The log's readers slow down after 10 s.
+COMPILER_WAITS_MAX = 8
+COMPILER_QUIET_S = 0.01
 
 
 def settle(bench: Bench) -> None:
@@ -83,43 +84,36 @@ def fill(
     return boxes
 
 
-def cpu_seconds_of(pids: Iterable[int]) -> float:
-    total = 0.0
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            total += processes.cpu_seconds(pid)
-    return total
-
-
-class KernelMeter:
-    """The CPU time of the kernel's threads since it was made."""
-
-    def __init__(self) -> None:
-        self._before = self._now()
-
-    @staticmethod
-    def _now() -> dict[int, float]:
-        return {pid: cpu_seconds_of([pid]) for pid in processes.children(KTHREADD)}
-
-    def read(self) -> float:
-        return sum(max(now - self._before.get(pid, 0), 0) for pid, now in self._now().items())
-
-
 def kernel_share(duration_s: float) -> float:
-    meter = KernelMeter()
+    meter = processes.KernelMeter()
     time.sleep(duration_s)
     return meter.read() / duration_s
 
 
+def await_quiet(bench: Bench, stack: Stack) -> None:
+    """After a burst, Java goes on compiling Kafka for a while."""
+    kafka, scale = stack.pids()["kafka"], min(bench.size, 1)
+    time.sleep(scale * (QUIET_S - SETTLE_S))
+    for _ in range(COMPILER_WAITS_MAX):
+        before = processes.threads_cpu_seconds(kafka, "Compiler")
+        time.sleep(scale * SETTLE_S)
+        if processes.threads_cpu_seconds(kafka, "Compiler") - before < COMPILER_QUIET_S:
+            return
+
+
 def idle(bench: Bench, stack: Stack, kernel_share_before: float) -> None:
     duration_s = IDLE_S * min(bench.size, 1)
-    time.sleep(duration_s / 2)  # The log's consumers catch up, and the kernel writes back.
+    await_quiet(bench, stack)
     inits = descendants(stack.pids()["lifecycle"])
-    inits_before, kernel, meter = cpu_seconds_of(inits), KernelMeter(), stack.cpu_meter()
+    inits_before, kernel, meter = (
+        processes.cpu_seconds_of(inits),
+        processes.KernelMeter(),
+        stack.cpu_meter(),
+    )
     time.sleep(duration_s)
     used = meter.read()
     used["kernel"] = max(kernel.read() - kernel_share_before * duration_s, 0)
-    used["inits"] = cpu_seconds_of(inits) - inits_before
+    used["inits"] = processes.cpu_seconds_of(inits) - inits_before
     shares = {name: 100 * spent / duration_s for name, spent in used.items()}
     bench.table(["Idle", *shares], [["% of a core", *(f"{each:.2f}" for each in shares.values())]])
     bench.target("Idle with them, the whole stack, % of a core", sum(shares.values()), at_most=5)

@@ -28,12 +28,15 @@ TEARDOWN_S = 0.05  # The kernel takes a container apart after it is gone.
 class Cost:
     times_ms: list[float] = dataclasses.field(default_factory=list)
     cpu_s: float = 0
+    kernel_s: float = 0  # The part of it that the kernel's own threads took.
 
     def add(self, actions: Sequence[Callable[[], object]], aftermath_s: float = 0) -> None:
+        kernel = processes.KernelMeter()
         before = processes.host_cpu_seconds()
         self.times_ms += map(milliseconds, actions)
         time.sleep(aftermath_s)
         self.cpu_s += processes.host_cpu_seconds() - before
+        self.kernel_s += kernel.read()
 
     @property
     def median_ms(self) -> float:
@@ -97,6 +100,12 @@ def compare(bench: Bench, what: str, few: Mapping[str, Cost], many: Mapping[str,
     ]
     header = ["Median ms, few", "Many", "Ratio", "Host's CPU ms, few", "Many", "Ratio"]
     bench.table([what, *header], rows)
+    of_few, of_many = (
+        1000 * each["Stop"].kernel_s / len(each["Stop"].times_ms) for each in (few, many)
+    )
+    bench.remark(
+        f"Of a stop's CPU time, the kernel's threads took {of_few:.1f} and {of_many:.1f} ms."
+    )
     bench.target(f"{what}: the highest ratio of times", max(of_time.values()), at_most=1.5)
     bench.target(f"{what}: the highest ratio of CPU times", max(of_cpu.values()), at_most=1.5)
     bench.plot(Bars(what, "Ratio of median times", of_time))

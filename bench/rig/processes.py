@@ -3,9 +3,10 @@
 import contextlib
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+KTHREADD = 2
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
@@ -75,3 +76,25 @@ class CpuMeter:
         named = self.read()
         rest = host_cpu_seconds() - self._host_before - sum(named.values())
         return {**named, "all else": max(rest, 0)}
+
+
+def cpu_seconds_of(pids: Iterable[int]) -> float:
+    total = 0.0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total += cpu_seconds(pid)
+    return total
+
+
+class KernelMeter:
+    """The CPU time of the kernel's threads since it was made."""
+
+    def __init__(self) -> None:
+        self._before = self._now()
+
+    @staticmethod
+    def _now() -> dict[int, float]:
+        return {pid: cpu_seconds_of([pid]) for pid in children(KTHREADD)}
+
+    def read(self) -> float:
+        return sum(max(now - self._before.get(pid, 0), 0) for pid, now in self._now().items())
