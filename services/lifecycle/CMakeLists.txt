@@ -1,5 +1,7 @@
 dsec_library(dsec_backend SOURCES backend.c LINK dsec_base)
-dsec_library(dsec_lifecycle_core SOURCES core/room.c core/slot.c LINK dsec_base dsec_model dsec_schemas)
+dsec_library(dsec_lifecycle_core
+  SOURCES core/room.c core/slot.c core/slot_clocks.c core/slot_reports.c
+  LINK dsec_base dsec_model dsec_schemas)
 dsec_library(dsec_lifecycle_cdi SOURCES cdi.c LINK dsec_model PACKAGES jansson)
 dsec_library(dsec_lifecycle_journal SOURCES journal/journal.c LINK dsec_base dsec_schemas
   PACKAGES sqlite3)

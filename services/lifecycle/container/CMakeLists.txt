@@ -1,7 +1,7 @@
 dsec_library(dsec_container
-  SOURCES audit.c backend.c blank.c box.c bundle.c cgroup.c gauge.c hierarchy.c launcher.c parts.c
-          plan.c pool.c pool_device.c reclaim.c record.c root.c spares.c start.c sweep.c syscalls.c
-          verdicts.c
+  SOURCES audit.c backend.c blank.c box.c bundle.c cgroup.c cgroup_access.c cgroup_files.c
+          cgroup_freezer.c gauge.c hierarchy.c launcher.c parts.c plan.c pool.c pool_device.c
+          reclaim.c record.c root.c spares.c start.c sweep.c syscalls.c verdicts.c
   LINK dsec_backend dsec_host dsec_isolation dsec_lifecycle_core dsec_keeper dsec_service
   PACKAGES jansson libseccomp)
 

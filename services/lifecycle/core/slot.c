@@ -1,177 +1,42 @@
-#include "services/lifecycle/core/slot.h"
-
+/* A slot's orders, the room that it takes, and the actions that follow. */
 #include <assert.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "common/base/memory.h"
 #include "common/base/protobuf.h"
 #include "common/base/text.h"
 #include "common/model/model.h"
+#include "services/lifecycle/core/slot_parts.h"
 
-enum { RECORD_VERSION = 1, NO_OFFSET = -1, CLASS_SHIFT = 60 };
+enum { NO_OFFSET = -1 };
 
-static bool is_alive(Dsec__V1__Phase phase)
+bool phase_is_alive(Dsec__V1__Phase phase)
 {
     return phase == DSEC__V1__PHASE__PHASE_RUNNING || phase == DSEC__V1__PHASE__PHASE_HELD ||
            phase == DSEC__V1__PHASE__PHASE_PAUSED;
 }
 
-static bool has_room_reserved(Dsec__V1__Phase phase)
+bool phase_has_room(Dsec__V1__Phase phase)
 {
-    return is_alive(phase) || phase == DSEC__V1__PHASE__PHASE_ADMITTED;
+    return phase_is_alive(phase) || phase == DSEC__V1__PHASE__PHASE_ADMITTED;
 }
 
 bool slot_has_room(const struct slot *slot)
 {
-    return has_room_reserved(slot->record->state->phase);
+    return phase_has_room(slot->record->state->phase);
 }
 
 bool slot_is_frozen(const struct slot *slot)
 {
     Dsec__V1__Phase phase = slot->record->state->phase;
-    return is_alive(phase) && phase != DSEC__V1__PHASE__PHASE_RUNNING;
+    return phase_is_alive(phase) && phase != DSEC__V1__PHASE__PHASE_RUNNING;
 }
 
 bool slot_is_tombstone(const struct slot *slot)
 {
     const Dsec__V1__SlotState *state = slot->record->state;
-    return !has_room_reserved(state->phase) && state->told_phase == state->phase &&
+    return !phase_has_room(state->phase) && state->told_phase == state->phase &&
            state->confirmed_offset == state->order_offset;
-}
-
-/* Clocks */
-
-static uint64_t phase_ms(const Dsec__V1__SlotState *state, int64_t now_ms)
-{
-    /* The clock starts again when the host does. */
-    return now_ms > state->phase_since_ms ? (uint64_t)(now_ms - state->phase_since_ms) : 0;
-}
-
-static bool clock_runs(const Dsec__V1__SlotState *state)
-{
-    return state->phase == DSEC__V1__PHASE__PHASE_RUNNING ||
-           (state->squeezed && is_alive(state->phase));
-}
-
-uint64_t slot_unpaused_ms(const struct slot *slot, int64_t now_ms)
-{
-    const Dsec__V1__SlotState *state = slot->record->state;
-    return state->running_ms + (clock_runs(state) ? phase_ms(state, now_ms) : 0);
-}
-
-static void enter_phase(struct slot *slot, Dsec__V1__Phase phase, int64_t now_ms)
-{
-    Dsec__V1__SlotState *state = slot->record->state;
-    state->running_ms = slot_unpaused_ms(slot, now_ms);
-    if (slot_is_frozen(slot) && !state->squeezed)
-        state->paused_ms += phase_ms(state, now_ms);
-    state->phase = phase;
-    state->phase_since_ms = now_ms;
-}
-
-void slot_touch(struct slot *slot, int64_t now_ms)
-{
-    slot->used_at_ms = slot_unpaused_ms(slot, now_ms);
-}
-
-static bool is_idle_for(const struct slot *slot, uint64_t limit_ms, int64_t now_ms)
-{
-    return limit_ms > 0 && slot->users == 0 && !slot->record->plan->grading &&
-           slot_unpaused_ms(slot, now_ms) >= slot->used_at_ms + limit_ms;
-}
-
-static uint64_t ttl_left_ms(const struct slot *slot, int64_t now_ms)
-{
-    const Dsec__V1__SlotState *state = slot->record->state;
-    uint64_t ttl_ms = state->ttl_ms ? state->ttl_ms : slot->record->plan->spec->ttl_ms;
-    uint64_t used_ms = slot_unpaused_ms(slot, now_ms) - state->ttl_since_ms;
-    return ttl_ms > used_ms ? ttl_ms - used_ms : 0;
-}
-
-static void restart_ttl(struct slot *slot, int64_t now_ms)
-{
-    Dsec__V1__SlotState *state = slot->record->state;
-    state->ttl_since_ms = slot_unpaused_ms(slot, now_ms);
-    if (state->told_expiry == DSEC__V1__END_REASON__END_TTL)
-        state->told_expiry = DSEC__V1__END_REASON__END_NONE;
-}
-
-static Dsec__V1__EndReason expiry(const struct slot *slot, int64_t now_ms)
-{
-    const Dsec__V1__SandboxSpec *spec = slot->record->plan->spec;
-    if (spec->ttl_ms > 0 && ttl_left_ms(slot, now_ms) == 0)
-        return DSEC__V1__END_REASON__END_TTL;
-    return is_idle_for(slot, spec->idle_timeout_ms, now_ms) ? DSEC__V1__END_REASON__END_IDLE
-                                                            : DSEC__V1__END_REASON__END_NONE;
-}
-
-/* UINT64_MAX unless that much idleness lies ahead. */
-static uint64_t idle_left_ms(const struct slot *slot, uint64_t limit_ms, int64_t now_ms)
-{
-    uint64_t at_ms = slot->used_at_ms + limit_ms;
-    uint64_t unpaused_ms = slot_unpaused_ms(slot, now_ms);
-    return limit_ms > 0 && slot->users == 0 && at_ms > unpaused_ms ? at_ms - unpaused_ms
-                                                                   : UINT64_MAX;
-}
-
-int64_t slot_due_ms(const struct slot *slot, int64_t now_ms)
-{
-    if (slot->record->ending || !clock_runs(slot->record->state))
-        return SLOT_NEVER;
-    const Dsec__V1__SandboxSpec *spec = slot->record->plan->spec;
-    uint64_t left_ms = ttl_left_ms(slot, now_ms) ?: UINT64_MAX;
-    left_ms = MIN(left_ms, idle_left_ms(slot, spec->idle_timeout_ms, now_ms));
-    left_ms = MIN(left_ms, idle_left_ms(slot, spec->pause_after_ms, now_ms));
-    return left_ms < (uint64_t)(SLOT_NEVER - now_ms) ? now_ms + (int64_t)left_ms : SLOT_NEVER;
-}
-
-/* Pauses for lack of memory */
-
-uint64_t slot_squeeze_rank(const struct slot *slot, uint64_t idle_ms, int64_t now_ms)
-{
-    const Dsec__V1__SlotRecord *record = slot->record;
-    const Dsec__V1__SlotState *state = record->state;
-    if (record->ending || state->phase != DSEC__V1__PHASE__PHASE_RUNNING ||
-        state->told_phase != state->phase || state->confirmed_offset != state->order_offset ||
-        state->dozing || state->want != DSEC__V1__WANT__WANT_RUNNING ||
-        slot->action != SLOT_NOTHING || slot->needs_adoption || slot->holds > 0)
-        return 0;
-    /* Nothing would wake these: they work unasked, are reached over the network, or refuse calls
-     * while paused. */
-    const Dsec__V1__SandboxSpec *spec = record->plan->spec;
-    if (spec->worker || *spec->link || spec->stay_paused || !is_idle_for(slot, idle_ms, now_ms) ||
-        expiry(slot, now_ms) != DSEC__V1__END_REASON__END_NONE)
-        return 0;
-    uint64_t class = text_equal(spec->qos, "best_effort") ? 2 : !text_equal(spec->qos, "latency");
-    return class << CLASS_SHIFT | (slot_unpaused_ms(slot, now_ms) - slot->used_at_ms);
-}
-
-void slot_squeeze(struct slot *slot)
-{
-    slot->record->state->dozing = slot->record->state->squeezed = true;
-}
-
-/* If it stays paused, that is now an ordinary pause. */
-static void end_squeeze(struct slot *slot, int64_t now_ms)
-{
-    if (!slot->record->state->squeezed)
-        return;
-    enter_phase(slot, slot->record->state->phase, now_ms);
-    slot->record->state->squeezed = false;
-}
-
-static void review_squeeze(struct slot *slot, int64_t now_ms)
-{
-    Dsec__V1__SlotState *state = slot->record->state;
-    if (!state->squeezed || slot->record->ending)
-        return;
-    /* Only one that runs tells of its expiry. */
-    if (expiry(slot, now_ms) != DSEC__V1__END_REASON__END_NONE)
-        state->dozing = false;
-    if (state->dozing ? is_idle_for(slot, slot->record->plan->spec->pause_after_ms, now_ms)
-                      : state->phase == DSEC__V1__PHASE__PHASE_RUNNING)
-        end_squeeze(slot, now_ms);
 }
 
 /* Room */
@@ -227,7 +92,7 @@ static bool take_devices(const struct slot_core *core, const Dsec__V1__Plan *pla
 
 bool slot_order_is_ours(const struct slot_core *core, const Dsec__V1__Order *order)
 {
-    return order->version == RECORD_VERSION && order->incarnation == core->incarnation &&
+    return order->version == SLOT_RECORD_VERSION && order->incarnation == core->incarnation &&
            order->subject && order->subject->sandbox_id[0] && order->offset >= 0 &&
            order->partition >= 0 && order->want >= DSEC__V1__WANT__WANT_RUNNING &&
            order->want <= DSEC__V1__WANT__WANT_DEAD &&
@@ -250,8 +115,8 @@ void slot_init(struct slot *slot, const Dsec__V1__Subject *subject)
 void slot_restore(struct slot_core *core, struct slot *slot, Dsec__V1__SlotRecord *record,
                   int64_t now_ms)
 {
-    *slot = (struct slot){.record = record, .needs_adoption = is_alive(record->state->phase)};
-    if (has_room_reserved(record->state->phase))
+    *slot = (struct slot){.record = record, .needs_adoption = phase_is_alive(record->state->phase)};
+    if (phase_has_room(record->state->phase))
         reserve(core, record, 1);
     slot_touch(slot, now_ms);
 }
@@ -285,7 +150,7 @@ static void admit(struct slot_core *core, struct slot *slot, const Dsec__V1__Pla
         reserve(core, slot->record, 1);
         struct model_resources wanted = model_resources_of(plan->spec);
         slot->promise = room_promise(&core->room, &wanted);
-        enter_phase(slot, DSEC__V1__PHASE__PHASE_ADMITTED, now_ms);
+        slot_enter_phase(slot, DSEC__V1__PHASE__PHASE_ADMITTED, now_ms);
     }
 }
 
@@ -310,7 +175,7 @@ bool slot_obey(struct slot_core *core, struct slot *slot, const Dsec__V1__Order 
 
     /* The log forgets an idleness at each order. */
     slot_touch(slot, now_ms);
-    end_squeeze(slot, now_ms);
+    slot_end_squeeze(slot, now_ms);
     bool new_attempt = state->order_offset == NO_OFFSET || order->attempt > state->attempt;
     state->order_offset = order->offset;
     state->want = order->want;
@@ -330,7 +195,7 @@ bool slot_obey(struct slot_core *core, struct slot *slot, const Dsec__V1__Order 
     if (order->ttl_offset > state->ttl_offset) {
         state->ttl_offset = order->ttl_offset;
         state->ttl_ms = order->ttl_ms;
-        restart_ttl(slot, now_ms);
+        slot_restart_ttl(slot, now_ms);
     }
     if (order->want == DSEC__V1__WANT__WANT_DEAD)
         slot_doom(slot, order->ending);
@@ -346,144 +211,15 @@ bool slot_is_preempted_for(const struct slot *slot, uint64_t epoch)
     return epoch == 0 ? state->want == DSEC__V1__WANT__WANT_PREEMPTED : epoch < state->epoch;
 }
 
-static bool wants_pause(const Dsec__V1__SlotState *state)
+bool slot_wants_pause(const Dsec__V1__SlotState *state)
 {
     return state->dozing || state->want == DSEC__V1__WANT__WANT_PREEMPTED;
 }
 
 void slot_wake(struct slot *slot, int64_t now_ms)
 {
-    slot->woken = wants_pause(slot->record->state);
+    slot->woken = slot_wants_pause(slot->record->state);
     slot_touch(slot, now_ms);
-}
-
-/* Reports */
-
-void slot_begin_report(const struct slot_core *core, struct slot *slot,
-                       struct slot_report *ret_report)
-{
-    Dsec__V1__SlotState *state = slot->record->state;
-    dsec__v1__report__init(&ret_report->report);
-    ret_report->report.node = (char *)core->node;
-    ret_report->report.incarnation = core->incarnation;
-    ret_report->report.order_offset = state->confirmed_offset;
-    ret_report->report.sequence = ++state->sequence;
-    dsec__v1__event__init(&ret_report->event);
-    ret_report->event.version = RECORD_VERSION;
-    ret_report->event.subject = slot->record->subject;
-    ret_report->event.report = &ret_report->report;
-}
-
-bool slot_describe_holding(const struct slot *slot, Dsec__V1__Holding *ret_holding)
-{
-    const Dsec__V1__SlotRecord *record = slot->record;
-    if (record->ending || !record->plan)
-        return false;
-    dsec__v1__holding__init(ret_holding);
-    ret_holding->project = record->subject->project;
-    ret_holding->job = record->subject->job;
-    ret_holding->job_id = record->subject->job_id;
-    ret_holding->sandbox_id = record->subject->sandbox_id;
-    ret_holding->partition = record->state->partition;
-    ret_holding->order_offset = record->state->order_offset;
-    return true;
-}
-
-static void report_phase(const struct slot_core *core, struct slot *slot, int64_t now_ms,
-                         struct slot_report *out)
-{
-    Dsec__V1__SlotRecord *record = slot->record;
-    Dsec__V1__SlotState *state = record->state;
-    bool starting = state->told_phase == DSEC__V1__PHASE__PHASE_ABSENT && is_alive(state->phase);
-    if (!starting || !wants_pause(state))
-        state->confirmed_offset = state->order_offset;
-    state->told_phase = starting ? DSEC__V1__PHASE__PHASE_RUNNING : state->phase;
-    slot_begin_report(core, slot, out);
-
-    if (starting) {
-        dsec__v1__sandbox_started__init(&out->started);
-        out->started.ttl_left_ms = ttl_left_ms(slot, now_ms);
-        out->report.order_offset = state->order_offset;
-        out->event.body_case = DSEC__V1__EVENT__BODY_STARTED;
-        out->event.started = &out->started;
-        out->event.answer = record->answer;
-    } else if (state->phase == DSEC__V1__PHASE__PHASE_RUNNING) {
-        dsec__v1__sandbox_resumed__init(&out->resumed);
-        out->resumed.ttl_left_ms = ttl_left_ms(slot, now_ms);
-        out->event.body_case = DSEC__V1__EVENT__BODY_RESUMED;
-        out->event.resumed = &out->resumed;
-    } else if (state->phase == DSEC__V1__PHASE__PHASE_PAUSED) {
-        dsec__v1__sandbox_paused__init(&out->paused);
-        out->paused.memory_pressure = state->squeezed;
-        out->event.body_case = DSEC__V1__EVENT__BODY_PAUSED;
-        out->event.paused = &out->paused;
-    } else if (state->phase == DSEC__V1__PHASE__PHASE_ABSENT) {
-        dsec__v1__sandbox_declined__init(&out->declined);
-        out->declined.attempt = state->attempt;
-        out->declined.detail = (char *)(core->closed
-                                            ?: core->room.pressed ? ROOM_SHORTAGE
-                                                                  : "the node is full");
-        out->event.body_case = DSEC__V1__EVENT__BODY_DECLINED;
-        out->event.declined = &out->declined;
-    } else {
-        dsec__v1__sandbox_reaped__init(&out->reaped);
-        record->usage->running_ms = state->running_ms;
-        record->usage->paused_ms = state->paused_ms;
-        out->reaped.ending = record->ending;
-        out->reaped.usage = record->usage;
-        out->event.body_case = DSEC__V1__EVENT__BODY_REAPED;
-        out->event.reaped = &out->reaped;
-    }
-}
-
-static bool phase_needs_report(const struct slot *slot)
-{
-    const Dsec__V1__SlotState *state = slot->record->state;
-    if (state->told_phase == state->phase && state->confirmed_offset == state->order_offset)
-        return false;
-    if (!has_room_reserved(state->phase))
-        return slot->users == 0;
-    if (slot->record->ending || !is_alive(state->phase) ||
-        state->network_changes != state->network_changes_applied)
-        return false;
-    if (state->told_phase == DSEC__V1__PHASE__PHASE_ABSENT)
-        return true;
-    return state->phase ==
-           (wants_pause(state) ? DSEC__V1__PHASE__PHASE_PAUSED : DSEC__V1__PHASE__PHASE_RUNNING);
-}
-
-bool slot_next_report(const struct slot_core *core, struct slot *slot, int64_t now_ms,
-                      struct slot_report *ret_report)
-{
-    Dsec__V1__SlotState *state = slot->record->state;
-    if (slot->action != SLOT_NOTHING || slot->needs_adoption)
-        return false;
-    review_squeeze(slot, now_ms);
-    if (phase_needs_report(slot)) {
-        report_phase(core, slot, now_ms, ret_report);
-        return true;
-    }
-    if (slot->record->ending || state->phase != DSEC__V1__PHASE__PHASE_RUNNING ||
-        wants_pause(state) || state->confirmed_offset < state->ttl_offset)
-        return false;
-
-    Dsec__V1__EndReason due = expiry(slot, now_ms);
-    if (due == DSEC__V1__END_REASON__END_TTL && slot->record->plan->spec->pause_at_ttl) {
-        restart_ttl(slot, now_ms);
-        state->dozing = true;
-        return false;
-    }
-    if (due == state->told_expiry) {
-        state->dozing = is_idle_for(slot, slot->record->plan->spec->pause_after_ms, now_ms);
-        return false;
-    }
-    state->told_expiry = due;
-    slot_begin_report(core, slot, ret_report);
-    dsec__v1__sandbox_expired__init(&ret_report->expired);
-    ret_report->expired.reason = due;
-    ret_report->event.body_case = DSEC__V1__EVENT__BODY_EXPIRED;
-    ret_report->event.expired = &ret_report->expired;
-    return true;
 }
 
 /* Actions */
@@ -491,7 +227,7 @@ bool slot_next_report(const struct slot_core *core, struct slot *slot, int64_t n
 static enum slot_action choose_action(struct slot *slot)
 {
     Dsec__V1__SlotState *state = slot->record->state;
-    if (!has_room_reserved(state->phase))
+    if (!phase_has_room(state->phase))
         return SLOT_NOTHING;
     if (slot->record->ending)
         return slot->pins == 0 ? SLOT_DESTROY : SLOT_NOTHING;
@@ -508,7 +244,7 @@ static enum slot_action choose_action(struct slot *slot)
         slot->woken = false;
         state->dozing = false;
     }
-    if (wants_pause(state))
+    if (slot_wants_pause(state))
         return state->phase == DSEC__V1__PHASE__PHASE_PAUSED ? SLOT_NOTHING : SLOT_PAUSE;
     if (slot->holds > 0)
         return slot_is_frozen(slot) ? SLOT_NOTHING : SLOT_HOLD;
@@ -537,15 +273,15 @@ void slot_action_done(struct slot_core *core, struct slot *slot, bool frozen, in
     if (action == SLOT_DESTROY) {
         room_release(&core->room, &slot->promise);
         reserve(core, slot->record, -1);
-        enter_phase(slot, DSEC__V1__PHASE__PHASE_DEAD, now_ms);
+        slot_enter_phase(slot, DSEC__V1__PHASE__PHASE_DEAD, now_ms);
     } else if (slot->record->ending || action == SLOT_REWIRE) {
         return;
     } else if (action == SLOT_PAUSE) {
-        enter_phase(slot, DSEC__V1__PHASE__PHASE_PAUSED, now_ms);
+        slot_enter_phase(slot, DSEC__V1__PHASE__PHASE_PAUSED, now_ms);
     } else if (action == SLOT_HOLD || (action == SLOT_ADOPT && frozen)) {
         /* Found frozen, it is paused again if need be: the freeze may not have been complete. */
-        enter_phase(slot, DSEC__V1__PHASE__PHASE_HELD, now_ms);
+        slot_enter_phase(slot, DSEC__V1__PHASE__PHASE_HELD, now_ms);
     } else {
-        enter_phase(slot, DSEC__V1__PHASE__PHASE_RUNNING, now_ms);
+        slot_enter_phase(slot, DSEC__V1__PHASE__PHASE_RUNNING, now_ms);
     }
 }
