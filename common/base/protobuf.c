@@ -76,7 +76,7 @@ void protobuf_arena_release(struct protobuf_arena *arena)
 
 #define MEMBER(type, message, offset) (*(type *)((char *)(message) + (offset)))
 
-static size_t size_of(ProtobufCType type)
+size_t protobuf_value_bytes(ProtobufCType type)
 {
     switch (type) {
     case PROTOBUF_C_TYPE_INT64:
@@ -110,7 +110,7 @@ static void copy_value(const ProtobufCFieldDescriptor *field, void *to, const vo
             bytes->len, bytes->len ? memory_copy(bytes->data, bytes->len) : NULL};
     } else if (field->type == PROTOBUF_C_TYPE_BOOL) {
         *(protobuf_c_boolean *)to = *(const protobuf_c_boolean *)from != 0;
-    } else if (size_of(field->type) == sizeof(uint64_t)) {
+    } else if (protobuf_value_bytes(field->type) == sizeof(uint64_t)) {
         memcpy(to, from, sizeof(uint64_t));
     } else {
         memcpy(to, from, sizeof(uint32_t));
@@ -122,7 +122,7 @@ static void copy_list(const ProtobufCFieldDescriptor *field, void *clone, const 
     size_t count = MEMBER(const size_t, message, field->quantifier_offset);
     if (count == 0)
         return;
-    size_t size = size_of(field->type);
+    size_t size = protobuf_value_bytes(field->type);
     const char *from = MEMBER(char *const, message, field->offset);
     char *to = memory_resize(NULL, count, size);
     for (size_t i = 0; i < count; i++)

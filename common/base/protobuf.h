@@ -38,3 +38,6 @@ void protobuf_arena_release(struct protobuf_arena *arena);
 #define SCOPED_ARENA(name)                                                                         \
     __attribute__((cleanup(protobuf_arena_release))) struct protobuf_arena name;                   \
     (name).used = 0, (name).spills = NULL
+
+/* The size of one element of a repeated field. */
+size_t protobuf_value_bytes(ProtobufCType type);

@@ -6,6 +6,7 @@
 
 #include "common/base/base64.h"
 #include "common/base/cleanup.h"
+#include "common/base/protobuf.h"
 #include "common/base/text.h"
 #include "common/model/model.h"
 #include "sdk/c/result.h"
@@ -25,26 +26,6 @@ static json_t *word_of(const ProtobufCEnumDescriptor *type, int number)
     for (char *letter = word; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
     return json_string(word);
-}
-
-static size_t size_of(ProtobufCType type)
-{
-    switch (type) {
-    case PROTOBUF_C_TYPE_INT64:
-    case PROTOBUF_C_TYPE_SINT64:
-    case PROTOBUF_C_TYPE_SFIXED64:
-    case PROTOBUF_C_TYPE_UINT64:
-    case PROTOBUF_C_TYPE_FIXED64:
-    case PROTOBUF_C_TYPE_DOUBLE:
-        return sizeof(uint64_t);
-    case PROTOBUF_C_TYPE_STRING:
-    case PROTOBUF_C_TYPE_MESSAGE:
-        return sizeof(void *);
-    case PROTOBUF_C_TYPE_BYTES:
-        return sizeof(ProtobufCBinaryData);
-    default:
-        return sizeof(uint32_t);
-    }
 }
 
 static json_t *real_of(double value)
@@ -75,8 +56,9 @@ static json_t *value_of(const ProtobufCFieldDescriptor *field, const void *membe
     case PROTOBUF_C_TYPE_FIXED32:
         return json_integer(*(const uint32_t *)member);
     default:
-        return json_integer(size_of(field->type) == sizeof(int64_t) ? *(const int64_t *)member
-                                                                    : *(const int32_t *)member);
+        return json_integer(protobuf_value_bytes(field->type) == sizeof(int64_t)
+                                ? *(const int64_t *)member
+                                : *(const int32_t *)member);
     }
 }
 
@@ -90,7 +72,7 @@ static bool is_set(const ProtobufCFieldDescriptor *field, const char *message)
     if (field->type == PROTOBUF_C_TYPE_STRING)
         return !text_equal(*(const char *const *)member, "");
     static const ProtobufCBinaryData zeros;
-    return memcmp(member, &zeros, size_of(field->type)) != 0;
+    return memcmp(member, &zeros, protobuf_value_bytes(field->type)) != 0;
 }
 
 static json_t *field_of(const ProtobufCFieldDescriptor *field, const char *message)
@@ -101,8 +83,8 @@ static json_t *field_of(const ProtobufCFieldDescriptor *field, const char *messa
     json_t *items = json_array();
     size_t count = *(const size_t *)(message + field->quantifier_offset);
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(
-            items, value_of(field, *(const char *const *)member + i * size_of(field->type)));
+        json_array_append_new(items, value_of(field, *(const char *const *)member +
+                                                         i * protobuf_value_bytes(field->type)));
     return items;
 }
 
