@@ -88,7 +88,7 @@ static int change_gear(struct bus_reader *reader, enum gear gear, struct dsec_er
         return dsec_error_code(err);
     for (struct source *source = reader->sources; source; source = source->next)
         fetcher_stop(source);
-    SCOPED(close_client) struct bus_handle *old = reader->handle;
+    UNUSED SCOPED(close_client) struct bus_handle *old = reader->handle;
     reader->handle = handle;
     reader->gear = gear;
     reader->run_records = reader->run_bytes = 0;
