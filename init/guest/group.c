@@ -14,6 +14,7 @@
 #define CONTROLLERS "+cpu +memory +pids"
 
 enum { PERIOD_US = 100000, QUOTA_MIN_US = 1000, FREEZE_MS_MAX = 60000, FILE_BYTES_MAX = 4096 };
+enum { STEP_ASIDE_TRIES_MAX = 100, STEP_ASIDE_DELAY_US = 50000 };
 
 static int open_own(int *ret_fd, struct dsec_error *err)
 {
@@ -54,14 +55,26 @@ static int limit(int fd, const Dsec__V1__GuestStart *start, bool is_service, str
     return is_service ? 0 : set_number(fd, "work/cgroup.max.descendants", 0, err);
 }
 
+/* Only a cgroup without processes hands controllers down, and the child that applied the last layer
+ * stays in ours for a moment after it has closed its stream. */
+static int step_aside(int own_fd, struct dsec_error *err)
+{
+    for (int tries = 1;; tries++) {
+        if (file_set(own_fd, "steward/cgroup.procs", "0", err) == 0 &&
+            file_set(own_fd, "cgroup.subtree_control", CONTROLLERS, err) == 0)
+            return 0;
+        if (err->os_errno != EBUSY || tries == STEP_ASIDE_TRIES_MAX)
+            return dsec_error_code(err);
+        (void)usleep(STEP_ASIDE_DELAY_US);
+    }
+}
+
 int group_create(const Dsec__V1__GuestStart *start, bool is_service, int *ret_fd,
                  struct dsec_error *err)
 {
     SCOPED_FD own_fd = -1;
     if (open_own(&own_fd, err) < 0 || make(own_fd, "steward", err) < 0 ||
-        file_set(own_fd, "steward/cgroup.procs", "0", err) < 0 ||
-        file_set(own_fd, "cgroup.subtree_control", CONTROLLERS, err) < 0 ||
-        make(own_fd, "box", err) < 0)
+        step_aside(own_fd, err) < 0 || make(own_fd, "box", err) < 0)
         return dsec_error_code(err);
     SCOPED_FD fd = openat(own_fd, "box", O_PATH | O_CLOEXEC);
     if (file_set(fd, "cgroup.subtree_control", CONTROLLERS, err) < 0 || make(fd, "init", err) < 0 ||
