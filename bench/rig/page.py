@@ -10,7 +10,7 @@ PLOTS = ROOT / "docs/plots"
 
 
 def _place(name: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    return re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def _page(name: str) -> Path:
@@ -22,6 +22,10 @@ def has_place(name: str) -> bool:
     return _place(name).search(_page(name).read_text()) is not None
 
 
+def filled(text: str, name: str, findings: str) -> str:
+    return _place(name).sub(lambda marks: f"{marks[1]}\n{findings}\n\n{marks[2]}", text)
+
+
 def put(name: str, findings: str) -> None:
     page = _page(name)
-    page.write_text(_place(name).sub(lambda _: f"\n{findings}\n\n", page.read_text()))
+    page.write_text(filled(page.read_text(), name, findings))

@@ -1,5 +1,6 @@
 """The benchmarks run, at a hundredth of their size. Their speed is not judged."""
 
+import importlib
 import re
 import subprocess
 import sys
@@ -43,6 +44,15 @@ def test_a_benchmark_gives_figures_and_a_plot(name, tmp_path):
         r"\| -?[\d,.]+ \| at (least|most) [\d,.]+ \| (met|\*\*missed\*\*) \|", findings
     )
     assert ElementTree.parse(tmp_path / f"plots/{name}.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize("before", ["", "\nOld figures\n\n"])
+def test_findings_replace_only_their_own_place_in_the_page(before, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    page = importlib.import_module("rig.page")
+    text = "<!-- start -->\n{}<!-- end -->\nThe method\n<!-- burst -->\n<!-- end -->\n"
+
+    assert page.filled(text.format(before), "start", r"New \1") == text.format("\nNew \\1\n\n")
 
 
 @pytest.mark.parametrize(
