@@ -1,8 +1,9 @@
 # Init is static, so it cannot be instrumented, and compiles its own copy of what it uses.
 file(GLOB sources CONFIGURE_DEPENDS *.c guest/*.c)
 set(shared base/buffer.c base/clock.c base/error.c base/file.c base/memory.c base/protobuf.c
-           base/random.c base/text.c frame/frame.c guest/changes_reader.c guest/changes_writer.c guest/mux.c
-           guest/mux_streams.c isolation/audit.c isolation/furnish.c isolation/policy.c
+           base/random.c base/text.c base/wire.c frame/frame.c guest/changes_reader.c
+           guest/changes_writer.c guest/mux.c guest/mux_streams.c
+           isolation/audit.c isolation/furnish.c isolation/policy.c
            isolation/protect.c tree/entry.c tree/packer.c tree/selection.c tree/staged.c
            tree/unpacker.c)
 list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/common/)

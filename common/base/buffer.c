@@ -4,14 +4,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "common/base/memory.h"
+
+enum { FIRST_CAPACITY = 120 };
 
 void buffer_append(struct buffer *buffer, const void *data, size_t size)
 {
     size_t needed = buffer->size + size + 1;
     if (needed > buffer->capacity) {
-        buffer->capacity = needed + needed / 2;
+        buffer->capacity = MAX(needed + needed / 2, FIRST_CAPACITY);
         buffer->data = memory_resize(buffer->data, buffer->capacity, 1);
     }
     if (size > 0)

@@ -6,9 +6,18 @@
 #include <utlist.h>
 
 #include "common/base/memory.h"
+#include "common/base/wire.h"
+
+enum { SMALL_MESSAGE_BYTES = 2048 };
 
 ProtobufCBinaryData protobuf_pack(const void *message)
 {
+    uint8_t small[SMALL_MESSAGE_BYTES];
+    struct wire_room room = {small, small + sizeof small};
+    if (wire_write(&room, message)) {
+        size_t size = (size_t)(room.at - small);
+        return (ProtobufCBinaryData){.len = size, .data = memory_copy(small, size)};
+    }
     uint8_t *data = memory_resize(NULL, protobuf_c_message_get_packed_size(message), 1);
     return (ProtobufCBinaryData){.len = protobuf_c_message_pack(message, data), .data = data};
 }
@@ -60,6 +69,12 @@ static void arena_free(void *context, void *memory)
 void *protobuf_unpack_in(struct protobuf_arena *arena, const ProtobufCMessageDescriptor *type,
                          const void *data, size_t size)
 {
+    struct wire_room room = {arena->room + arena->used, arena->room + sizeof arena->room};
+    void *message = wire_read(&room, type, data, size);
+    if (message) {
+        arena->used = (size_t)(room.at - arena->room);
+        return message;
+    }
     ProtobufCAllocator allocator = {arena_allocate, arena_free, arena};
     return protobuf_c_message_unpack(type, &allocator, size, data);
 }

@@ -7,7 +7,7 @@ target_link_libraries(dsec-lifecycle PRIVATE dsec_calls_core)
 # Static and uninstrumented, as init is.
 set(shared common/base/buffer common/base/clock common/base/error common/base/file
            common/base/memory common/base/protobuf common/base/random common/base/text
-           common/keeper/packet init/capture init/oom init/queue init/settings
+           common/base/wire common/keeper/packet init/capture init/oom init/queue init/settings
            common/isolation/policy)
 list(TRANSFORM shared REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0.c")
 dsec_program(dsec-runner

@@ -1,0 +1,1 @@
+dsec_fuzz(wire SOURCES wire.c LINK dsec_base dsec_schemas)
