@@ -1,5 +1,6 @@
 #include "sdk/c/client.h"
 
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <utlist.h>
@@ -117,11 +118,43 @@ static void on_bell(evutil_socket_t fd, short what, void *context)
     }
 }
 
+static void forget_nodes(struct dsec_client *client)
+{
+    while (client->node_count > 0)
+        free(client->nodes[--client->node_count]);
+    free(pointer_move(&client->nodes));
+}
+
+/* The loop has ended, or never began. */
+static void tear_down(struct dsec_client *client)
+{
+    workers_free(client->builders);
+    workers_free(client->workers);
+    on_sweep(-1, 0, client);
+    lease_drop_all(client);
+    pins_forget(client, NULL);
+    if (client->transport)
+        client->operations->free(client->transport);
+    if (client->bell)
+        event_free(client->bell);
+    if (client->sweep)
+        event_free(client->sweep);
+    if (client->loop)
+        event_base_free(client->loop);
+    fd_release(&client->bell_fd);
+    forget_nodes(client);
+    target_release(client->temporary_job);
+}
+
 static void *run_loop(void *context)
 {
     struct dsec_client *client = context;
     (void)pthread_setname_np(pthread_self(), "dsec-client");
     (void)event_base_dispatch(client->loop);
+    tear_down(client);
+    /* The caller may exit next, and OpenSSL's clean-up then must not meet this thread's. */
+    OPENSSL_thread_stop();
+    call_succeed(client->closing);
     return NULL;
 }
 
@@ -155,37 +188,6 @@ static int set_up(struct dsec_client *client, struct dsec_error *err)
     return start_thread(client, err);
 }
 
-static void forget_nodes(struct dsec_client *client)
-{
-    while (client->node_count > 0)
-        free(client->nodes[--client->node_count]);
-    free(pointer_move(&client->nodes));
-}
-
-/* The loop's thread has ended, or never began. */
-static void tear_down(struct dsec_client *client)
-{
-    workers_free(client->builders);
-    workers_free(client->workers);
-    on_sweep(-1, 0, client);
-    lease_drop_all(client);
-    pins_forget(client, NULL);
-    if (client->transport)
-        client->operations->free(client->transport);
-    if (client->bell)
-        event_free(client->bell);
-    if (client->sweep)
-        event_free(client->sweep);
-    if (client->loop)
-        event_base_free(client->loop);
-    fd_release(&client->bell_fd);
-    forget_nodes(client);
-    target_release(client->temporary_job);
-    if (client->closing)
-        call_release(client->closing);
-    target_release(&client->target);
-}
-
 /* What is wrong with a token is for the transport or a service to say. */
 static void read_claims(struct dsec_client *client)
 {
@@ -217,6 +219,7 @@ int dsec_client_new(const struct dsec_client_options *options, struct dsec_clien
         ours.retry_ms, worker_is_here(client) ? OPTIONS_MS_MAX : RETRY_MS, OPTIONS_MS_MAX);
     if (set_up(client, err) < 0) {
         tear_down(client);
+        target_release(&client->target);
         return err->code;
     }
     *ret = client;
@@ -240,20 +243,32 @@ static void start_closing(struct dsec_call *call)
         call_succeed(call);
 }
 
+static void stop_closing(struct dsec_call *call)
+{
+    struct dsec_client *client = call->target->client;
+    pthread_mutex_lock(&client->lock);
+    client->stopping = true;
+    ring(client);
+    pthread_mutex_unlock(&client->lock);
+}
+
+/* The work is a call of its own, which nobody can cancel. The caller's ends with the thread. */
 struct dsec_call *dsec_client_close(struct dsec_client *client)
 {
-    static const struct call_kind kind = {.start = start_closing};
-    struct dsec_call *call = call_new(target_of(client), &kind);
+    static const struct call_kind kind = {.start = start_closing, .stop = stop_closing};
+    struct dsec_call *call = call_new(target_of(client), NULL);
     if (call->over)
         return call;
+    struct dsec_call *work = call_new(target_of(client), &kind);
     pthread_mutex_lock(&client->lock);
     if (client->closing) {
         call_succeed(call);
     } else {
         client->closing = call_hold(call);
-        enqueue(client, call);
+        enqueue(client, work);
     }
     pthread_mutex_unlock(&client->lock);
+    call_release(work);
     return call;
 }
 
@@ -262,13 +277,9 @@ void dsec_client_free(struct dsec_client *client)
     if (!client || client->pid != getpid())
         return;
     call_release(dsec_client_close(client));
-    (void)dsec_call_wait(client->closing, DSEC_NEVER, NULL);
-    pthread_mutex_lock(&client->lock);
-    client->stopping = true;
-    ring(client);
-    pthread_mutex_unlock(&client->lock);
     pthread_join(client->thread, NULL);
-    tear_down(client);
+    call_release(client->closing);
+    target_release(&client->target);
 }
 
 void client_destroy(struct dsec_client *client)

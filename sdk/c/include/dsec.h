@@ -197,7 +197,8 @@ struct dsec_client_options {
 DSEC_API int dsec_client_new(const struct dsec_client_options *options, struct dsec_client **ret,
                              struct dsec_error *err);
 /* Fails the running calls with DSEC_CANCELLED, stops renewing leases and ends the client's
- * throw-away sandboxes, but never a named job. Later calls fail with DSEC_INVALID. */
+ * throw-away sandboxes, but never a named job. Later calls fail with DSEC_INVALID. It finishes once
+ * the client's connections are gone, and goes on if it is cancelled. */
 DSEC_API struct dsec_call *dsec_client_close(struct dsec_client *client);
 /* Closes the client if it is open, which may block for a few seconds, and joins its thread. */
 DSEC_API void dsec_client_free(struct dsec_client *client);
