@@ -7,8 +7,9 @@ dsec_library(dsec_dockerfile
 # The objects are a target of their own so that unit tests can reach what the library hides.
 add_library(dsec_client OBJECT)
 dsec_fill(dsec_client
-  SOURCES ask.c blob.c call.c client.c command.c create.c download.c episode.c file.c fork.c grade.c
-          image.c job.c json.c lease.c node.c options.c port.c process.c project.c queue.c remote.c replay.c
+  SOURCES ask.c blob.c call.c client.c command.c create.c description.c download.c episode.c file.c
+          fork.c grade.c image.c job.c json.c lease.c node.c options.c port.c process.c project.c
+          queue.c remote.c replay.c
           result.c sandbox.c sender.c settings.c stream.c tar.c target.c trajectory.c views.c wait.c
           builder/builder.c builder/context.c builder/images.c builder/packer.c
           builder/run.c builder/stages.c builder/steps.c

@@ -7,7 +7,7 @@
 #include "common/model/check.h"
 #include "common/model/model.h"
 #include "sdk/c/client.h"
-#include "sdk/c/json.h"
+#include "sdk/c/description.h"
 #include "sdk/c/transport.h"
 #include "sdk/c/views.h"
 #include "sdk/c/worker.h"
@@ -63,44 +63,18 @@ void answer_ended(struct dsec_call *call, const Dsec__V1__Ending *ending)
               call->result.reason, *detail ? ": " : "", detail);
 }
 
-static json_t *word_or_null(const char *word)
-{
-    return *word ? json_lenient_text(word) : json_null();
-}
-
-static json_t *describe(const struct target *target, const Dsec__V1__Answer *answer)
-{
-    const Dsec__V1__JobInfo *job = answer->job;
-    const Dsec__V1__EpisodeInfo *episode = answer->episode;
-    const Dsec__V1__SandboxInfo *sandbox = answer->sandbox;
-    if (sandbox && (*target->sandbox || *target->sandbox_id)) {
-        const Dsec__V1__Ending *ending = sandbox->ending;
-        return json_pack(
-            "{ss ss ss ss ss so so sb}", "id", sandbox->id, "name", sandbox->name, "job",
-            job ? job->name : target->job, "episode", episode ? episode->name : target->episode,
-            "state", model_sandbox_state_name(sandbox->state), "node", word_or_null(sandbox->node),
-            "reason", word_or_null(ending ? model_reason_name(ending->reason) : ""), "agent_caused",
-            ending && ending->agent_caused);
-    }
-    if (episode && *target->episode)
-        return json_pack("{ss ss ss so so}", "id", episode->id, "name", episode->name, "state",
-                         model_episode_state_name(episode->state), "reward",
-                         episode->reward ? json_real(episode->reward->value) : json_null(),
-                         "reason", word_or_null(model_reason_name(episode->reason)));
-    if (job)
-        return json_pack("{ss ss ss sI}", "id", job->id, "name", job->name, "state",
-                         model_job_state_name(job->state), "attempt", (json_int_t)job->attempt);
-    return json_object();
-}
-
 void answer_conclude(struct dsec_call *call)
 {
     const Dsec__V1__Answer *answer = call->message;
     client_note_nodes(call->target->client, answer->node_addresses, answer->n_node_addresses);
-    if (answer->error)
+    if (answer->error) {
         answer_refuse(call, answer->error);
-    else
-        call_succeed_json(call, describe(call->target, answer));
+        return;
+    }
+    struct buffer text = {0};
+    description_write(&text, call->target, answer);
+    call->result.json = (struct dsec_bytes){call_own(call, text.data), text.size};
+    call_succeed(call);
 }
 
 static void answered(struct dsec_call *call, struct dsec_call *child)
@@ -165,8 +139,8 @@ static void recall_if_ended(struct dsec_call *call, struct dsec_call *child)
     const Dsec__V1__Answer *answer = child->message;
     const char *episode_id = call->target->episode_id;
     /* A higher attempt leaves the episode's name free, or gives it to another. */
-    bool gone = child->error.code == DSEC_NOT_FOUND && answer && (!answer->job || *episode_id);
-    bool replaced = child->error.code == DSEC_OK && answer->episode && *episode_id &&
+    bool gone = child->error->code == DSEC_NOT_FOUND && answer && (!answer->job || *episode_id);
+    bool replaced = child->error->code == DSEC_OK && answer->episode && *episode_id &&
                     !text_equal(answer->episode->id, episode_id);
     if ((gone || replaced) && !worker_is_here(call->target->client))
         call_then(call, views_find(call->target), call_adopt);
@@ -188,6 +162,7 @@ static void make_handle(struct dsec_call *call, struct dsec_call *child)
 {
     call_yield(call, *(enum handle_kind *)call->state,
                target_answered(call->target, child->message));
+    protobuf_free(pointer_move(&child->message));
     call_adopt(call, child);
 }
 

@@ -21,7 +21,7 @@ struct dsec_call *ask_state(struct target *target);
 
 /* Takes over an ask(), and answers from the views if that finds the job ended. */
 struct dsec_call *ask_or_recall(struct target *target, struct dsec_call *asked);
-/* Takes over a call that yields as ask() does, and yields a handle too. */
+/* Takes over a call that yields as ask() does, and yields a handle in place of its message. */
 struct dsec_call *ask_for_handle(struct target *target, struct dsec_call *asked,
                                  enum handle_kind kind);
 

@@ -20,6 +20,7 @@ struct errand {
 };
 
 static const struct call_kind plain_kind = {0};
+static const struct dsec_error no_error = {.code = DSEC_OK};
 
 static struct dsec_call *allocate(const struct call_kind *kind)
 {
@@ -28,6 +29,7 @@ static struct dsec_call *allocate(const struct call_kind *kind)
     call->pid = getpid();
     call->kind = kind;
     call->state = call + 1;
+    call->error = &no_error;
     const struct dsec_bytes empty = {"", 0};
     call->result = (struct dsec_result){
         .outcome = "", .out = empty, .err = empty, .data = empty, .json = empty, .reason = ""};
@@ -123,6 +125,8 @@ void call_release(struct dsec_call *call)
         call->kept = kept->next;
         free(kept->memory);
     }
+    if (call->error != &no_error)
+        free((void *)call->error);
     free((void *)call->handles);
     protobuf_free(call->message);
     target_release(call->target);
@@ -135,7 +139,7 @@ static void resume(struct dsec_call *call)
 {
     struct dsec_call *child = pointer_move(&call->child);
     child->parent = NULL;
-    if (child->error.code != DSEC_OK && !call->catches)
+    if (child->error->code != DSEC_OK && !call->catches)
         call_adopt(call, child);
     else
         call->then(call, child);
@@ -198,7 +202,7 @@ void call_adopt(struct dsec_call *call, struct dsec_call *child)
     call->message = pointer_move(&child->message);
     while (child->handles_taken < child->handle_count)
         call_yield(call, child->handle_kind, child->handles[child->handles_taken++]);
-    call_fail_with(call, &child->error);
+    call_fail_with(call, child->error);
 }
 
 static int run_errand(void *context, struct dsec_error *err)
@@ -241,7 +245,8 @@ void call_fail_with(struct dsec_call *call, const struct dsec_error *err)
     if (call->over)
         return;
     call->over = true;
-    call->error = *err;
+    if (err->code != DSEC_OK)
+        call->error = memory_copy(err, sizeof *err);
     if (call->started) {
         call_drop(pointer_move(&call->child));
         if (call->kind->stop)
@@ -264,7 +269,7 @@ void call_fail_with(struct dsec_call *call, const struct dsec_error *err)
 
 void call_succeed(struct dsec_call *call)
 {
-    call_fail_with(call, &(struct dsec_error){.code = DSEC_OK});
+    call_fail_with(call, &no_error);
 }
 
 void call_fail(struct dsec_call *call, enum dsec_code code, const char *format, ...)
@@ -281,7 +286,7 @@ void call_end_like(struct dsec_call *call, const struct dsec_call *other)
 {
     call->result.reason = other->result.reason;
     call->result.agent_caused = other->result.agent_caused;
-    call_fail_with(call, &other->error);
+    call_fail_with(call, other->error);
 }
 
 bool call_set_json(struct dsec_call *call, const json_t *value)

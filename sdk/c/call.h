@@ -34,7 +34,7 @@ struct dsec_call {
     void *state;
 
     /* What it yields. */
-    struct dsec_error error;
+    const struct dsec_error *error; /* Never NULL. Apart, since its text would double a call. */
     struct dsec_result result;
     void *message; /* A protobuf message, for a parent to read. */
     struct kept *kept;

@@ -55,7 +55,7 @@ static struct dsec_call *send_secrets(struct target *sandbox, const char *const 
 static void secrets_sent(struct dsec_call *call, struct dsec_call *child)
 {
     /* A sandbox that has ended needs none, and can still replay its steps. */
-    bool needed = child->error.code != DSEC_OK && !*child->result.reason;
+    bool needed = child->error->code != DSEC_OK && !*child->result.reason;
     call_adopt(call, needed ? child : ((struct creation *)call->state)->created);
 }
 
@@ -77,7 +77,7 @@ static void refused(struct dsec_call *call, struct dsec_call *child)
     struct creation *creation = call->state;
     const Dsec__V1__Answer *answer = child->message;
     const char *missing = answer && answer->error ? answer->error->missing_image : "";
-    enum dsec_code code = child->error.code;
+    enum dsec_code code = child->error->code;
     bool maybe_gone = code == DSEC_PREEMPTED || code == DSEC_SANDBOX_ENDED ||
                       (code == DSEC_NOT_FOUND && !*missing);
     if (image_names_registry(missing) && creation->imports++ <= CHECK_IMAGES_MAX) {
@@ -100,7 +100,7 @@ static void refused(struct dsec_call *call, struct dsec_call *child)
 static void answered(struct dsec_call *call, struct dsec_call *child)
 {
     struct creation *creation = call->state;
-    if (child->error.code != DSEC_OK) {
+    if (child->error->code != DSEC_OK) {
         refused(call, child);
         return;
     }
@@ -114,6 +114,9 @@ static void answered(struct dsec_call *call, struct dsec_call *child)
         creation->created = call_hold(child);
         call_try(call, send_secrets(sandbox, creation->secrets), secrets_sent);
     } else {
+        /* Its many parts are cheapest to free here and now. */
+        if (creation->request->body_case == DSEC__V1__REQUEST__BODY_CREATE)
+            protobuf_free(pointer_move(&child->message));
         call_adopt(call, child);
     }
 }
@@ -148,7 +151,7 @@ static void start(struct dsec_call *call)
 static void stop(struct dsec_call *call)
 {
     struct target *sandbox = ((struct creation *)call->state)->sandbox;
-    if (call->error.code != DSEC_OK && sandbox && sandbox->temporary)
+    if (call->error->code != DSEC_OK && sandbox && sandbox->temporary)
         create_discard(sandbox);
 }
 

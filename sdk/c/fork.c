@@ -73,7 +73,7 @@ static void await_child(struct dsec_call *call);
 static void child_known(struct dsec_call *call, struct dsec_call *child)
 {
     struct forking *forking = call->state;
-    if (child->error.code != DSEC_OK) {
+    if (child->error->code != DSEC_OK) {
         call_end_like(call, forking->pack ? forking->pack : child);
         return;
     }
@@ -122,7 +122,7 @@ static void packed(struct dsec_call *call, struct dsec_call *child)
     if (*child->result.reason) {
         ((struct forking *)call->state)->pack = call_hold(child);
         find_children(call);
-    } else if (child->error.code != DSEC_OK) {
+    } else if (child->error->code != DSEC_OK) {
         call_adopt(call, child);
     } else if (packed_by(call, child)) {
         create_children(call, child->message);

@@ -102,10 +102,10 @@ static void replied(struct dsec_call *call, struct dsec_call *child)
     struct sending *sending = call->state;
     const Dsec__V1__SandboxReply *reply = child->message;
     bool ended = *child->result.reason != '\0';
-    bool forgotten = child->error.code == DSEC_OK && reply->error &&
+    bool forgotten = child->error->code == DSEC_OK && reply->error &&
                      reply->error->code == DSEC__V1__ERROR_CODE__ERROR_NOT_FOUND;
     if (!ended && !forgotten) {
-        (child->error.code == DSEC_OK ? conclude : call_adopt)(call, child);
+        (child->error->code == DSEC_OK ? conclude : call_adopt)(call, child);
         return;
     }
     if (ended)

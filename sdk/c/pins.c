@@ -123,7 +123,7 @@ static void answered(struct dsec_call *call, struct dsec_call *child)
                   "`dsec image import docker://%s %s`, or name another with `image` or in the "
                   "nodes' [languages]",
                   fetch->reference, fetch->reference, fetch->reference);
-    } else if (child->error.code != DSEC_OK) {
+    } else if (child->error->code != DSEC_OK) {
         call_adopt(call, child);
     } else if (!answer || !answer->image) {
         call_fail(call, DSEC_PLATFORM, "the placer's answer has no image");

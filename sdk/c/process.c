@@ -85,7 +85,7 @@ static void result_recalled(struct dsec_call *pump, struct dsec_call *child)
 static void detached(struct dsec_call *pump, struct dsec_call *child)
 {
     const struct dsec_process *process = pump->state;
-    if (child->error.code != DSEC_OK && text_equal(process->id, WORKER_PROCESS))
+    if (child->error->code != DSEC_OK && text_equal(process->id, WORKER_PROCESS))
         call_then(pump, dsec_worker_wait((struct dsec_sandbox *)pump->target), result_recalled);
     else
         call_adopt(pump, child);
@@ -142,7 +142,7 @@ static struct dsec_call *send_input(struct target *sandbox, const char *id, stru
 static void fed(struct dsec_call *call, struct dsec_call *child)
 {
     /* A process may end without reading its input. */
-    if (child->error.code == DSEC_OK || child->error.os_errno == EPIPE)
+    if (child->error->code == DSEC_OK || child->error->os_errno == EPIPE)
         yield_process(call);
     else
         call_adopt(call, child);

@@ -68,7 +68,7 @@ static void sandbox_inspected(struct dsec_call *call, struct dsec_call *child)
 {
     const Dsec__V1__Answer *answer = child->message;
     const Dsec__V1__SandboxInfo *sandbox = answer ? answer->sandbox : NULL;
-    if (child->error.code == DSEC_NOT_FOUND) {
+    if (child->error->code == DSEC_NOT_FOUND) {
         Dsec__V1__Ending ending = DSEC__V1__ENDING__INIT;
         ending.reason = DSEC__V1__END_REASON__END_JOB_ENDED;
         answer_ended(call, &ending);
@@ -83,7 +83,7 @@ static void sandbox_inspected(struct dsec_call *call, struct dsec_call *child)
 
 static void nodes_listed(struct dsec_call *call, struct dsec_call *child)
 {
-    if (child->error.code == DSEC_DENIED || child->error.code == DSEC_INVALID)
+    if (child->error->code == DSEC_DENIED || child->error->code == DSEC_INVALID)
         call_adopt(call, child);
     else
         pause_and_retry(call);

@@ -76,9 +76,10 @@ static void compare_output(struct replay *replay, const char *field, const Dsec_
 static void compare(struct replay *replay, const Dsec__V1__Step *step, const struct dsec_call *ran)
 {
     const Dsec__V1__InitError *error = step->reply ? step->reply->error : NULL;
-    if (!error != (ran->error.code == DSEC_OK) || (error && error->os_errno != ran->error.os_errno))
+    if (!error != (ran->error->code == DSEC_OK) ||
+        (error && error->os_errno != ran->error->os_errno))
         note(replay, "error", error ? json_lenient_text(error->text) : json_null(),
-             ran->error.code ? json_lenient_text(ran->error.text) : json_null());
+             ran->error->code ? json_lenient_text(ran->error->text) : json_null());
     const Dsec__V1__Result *result = step->result;
     if (!result)
         return;
@@ -96,8 +97,8 @@ static void step_ran(struct dsec_call *call, struct dsec_call *child)
 {
     struct replay *replay = call->state;
     const Dsec__V1__SandboxReply *reply = child->message;
-    if (child->error.code != DSEC_OK &&
-        (!reply || reply->error || child->error.code == DSEC_PLATFORM)) {
+    if (child->error->code != DSEC_OK &&
+        (!reply || reply->error || child->error->code == DSEC_PLATFORM)) {
         call_end_like(call, child);
         return;
     }

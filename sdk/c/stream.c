@@ -132,7 +132,7 @@ static void start_writing(struct dsec_call *call)
     struct dsec_call *pump = stream->pump;
     if (!stream->operations->write)
         call_fail(call, DSEC_INVALID, "this stream can only be read");
-    else if (pump->over && pump->error.code == DSEC_OK && use->data.size > 0)
+    else if (pump->over && pump->error->code == DSEC_OK && use->data.size > 0)
         call_fail_with(call, &(struct dsec_error){DSEC_FILE, EPIPE, "the stream has ended"});
     else if (take_turn(call, &stream->writer, "write") &&
              (pump->over || !stream->operations->write(pump, use->data.data, use->data.size)))

@@ -51,9 +51,9 @@ static void ask_node(struct dsec_call *call);
 static void node_answered(struct dsec_call *call, struct dsec_call *child)
 {
     const Dsec__V1__StepListReply *page = child->message;
-    if (child->error.code != DSEC_OK && worker_is_here(call->target->client))
+    if (child->error->code != DSEC_OK && worker_is_here(call->target->client))
         call_adopt(call, child);
-    else if (child->error.code != DSEC_OK)
+    else if (child->error->code != DSEC_OK)
         call_then(call, views_steps(call->target, NULL, last_sequence(call)), views_answered);
     else if (gather(call, page->steps, page->n_steps))
         ask_node(call);

@@ -40,9 +40,9 @@ int dsec_call_wait(struct dsec_call *call, int64_t timeout_ms, struct dsec_error
         return dsec_fail(err, DSEC_INVALID, 0, "%s", call ? CLIENT_FORKED : "the call is NULL");
     if (!wait_until_finished(call, timeout_ms))
         return DSEC_PENDING;
-    if (call->error.code != DSEC_OK)
-        *err = call->error;
-    return call->error.code;
+    if (call->error->code != DSEC_OK)
+        *err = *call->error;
+    return call->error->code;
 }
 
 const struct dsec_result *dsec_call_result(struct dsec_call *call)

@@ -48,7 +48,7 @@ static void fetch_page(struct dsec_call *pump)
 static void blob_fetched(struct dsec_call *pump, struct dsec_call *child)
 {
     struct exporting *exporting = pump->state;
-    struct dsec_error error = child->error;
+    struct dsec_error error = *child->error;
     if (error.code == DSEC_OK || (error.code == DSEC_NOT_FOUND && exporting->page->released)) {
         advance(pump);
         return;

@@ -13,6 +13,7 @@
 #include "common/base/file.h"
 #include "common/base/memory.h"
 #include "common/base/text.h"
+#include "sdk/c/description.h"
 #include "sdk/c/image.h"
 #include "sdk/c/json.h"
 #include "sdk/c/sender.h"
@@ -65,6 +66,23 @@ static void an_event_is_one_flat_object(UNUSED void **state)
                               "\"job\":\"run\",\"job_id\":null,\"episode\":null,"
                               "\"sandbox\":\"s-1\",\"sandbox_name\":null,\"reason\":\"node_lost\","
                               "\"agent_caused\":false,\"usage\":{\"cpu_us\":7}}");
+}
+
+static void a_description_is_json_whatever_the_answer_holds(UNUSED void **state)
+{
+    Dsec__V1__Reward reward = DSEC__V1__REWARD__INIT;
+    reward.value = 0.5;
+    Dsec__V1__EpisodeInfo episode = DSEC__V1__EPISODE_INFO__INIT;
+    episode.id = "e-1";
+    episode.name = "\"\\\n\xC3\xA9\xFF";
+    episode.state = DSEC__V1__EPISODE_STATE__EPISODE_OPEN;
+    episode.reward = &reward;
+    Dsec__V1__Answer answer = DSEC__V1__ANSWER__INIT;
+    answer.episode = &episode;
+    SCOPED_BUFFER text = {0};
+    description_write(&text, &(struct target){.episode = "e"}, &answer);
+    assert_string_equal((char *)text.data, "{\"id\":\"e-1\",\"name\":\"\\\"\\\\\\n\xC3\xA9" BAD
+                                           "\",\"state\":\"open\",\"reward\":0.5,\"reason\":null}");
 }
 
 static void registries_are_told_from_local_names(UNUSED void **state)
@@ -143,6 +161,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bytes_become_text_one_replacement_a_byte),
         cmocka_unit_test(an_event_is_one_flat_object),
+        cmocka_unit_test(a_description_is_json_whatever_the_answer_holds),
         cmocka_unit_test(registries_are_told_from_local_names),
         cmocka_unit_test(a_directory_is_packed_with_its_links_and_modes),
     };
