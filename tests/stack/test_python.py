@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import pickle
 import signal
 import threading
@@ -159,6 +160,35 @@ def test_closing_a_client_ends_the_calls_of_other_threads(stack, job):
     client.close()
     with pytest.raises(dsec.InvalidArgument, match="closed"):
         box.run("true")
+
+
+def test_a_read_that_timed_out_goes_on_under_another_event_loop(stack):
+    async def begin():
+        box = await dsec.AsyncClient(home=stack.home).sandbox("busybox")
+        process = await box.spawn(["cat"])
+        with pytest.raises(TimeoutError):
+            await process.read(timeout=0.05)
+        return box, process
+
+    async def finish(box, process):
+        async with box:
+            return (await asyncio.gather(process.read(), process.write("late")))[0]
+
+    assert asyncio.run(finish(*asyncio.run(begin()))).data == b"late"
+
+
+def test_a_closed_client_keeps_no_descriptor_or_thread_though_its_handles_live(stack):
+    code = """
+        box = client.sandbox("busybox")
+        box.run("true")
+        client.close()
+        say("closed")
+        signal.pause()
+    """
+    with trainer(stack, code) as process:
+        assert process.hear() == "closed"
+        wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/task")) == 1)
+        assert sorted(os.listdir(f"/proc/{process.pid}/fd")) == ["0", "1", "2"]
 
 
 def test_the_child_of_a_fork_is_told_to_make_its_own_client(stack):

@@ -4,6 +4,7 @@ libdsec judges what values mean. This refuses only what C could not see: a wrong
 would cut a string short, a number that would wrap, and a zero that would read as "the default".
 """
 
+import functools
 import json
 import math
 import numbers
@@ -38,6 +39,8 @@ def data(what: str, value: object) -> bytes:
 
 
 def text(what: str, value: object) -> bytes:
+    if type(value) is str and value.isascii() and "\0" not in value:
+        return value.encode()
     if not isinstance(value, str | bytes | os.PathLike):
         raise _refuse(what, "a string", value)
     encoded = data(what, os.fspath(value))
@@ -52,13 +55,26 @@ def optional_text(what: str, value: object) -> bytes | None:
     return None if value is None else text(what, value)
 
 
+def _items(what: str, wanted: str, values: object) -> Iterable[object]:
+    if isinstance(values, list):
+        return values
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise _refuse(what, wanted, values)
+    return values
+
+
+@functools.lru_cache
+def _strings_type(count: int) -> Any:
+    """ctypes alone would make the type anew after each garbage collection."""
+    return c_char_p * (count + 1)
+
+
 def strings(what: str, values: object) -> Any:
     if values is None:
         return None
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise _refuse(what, "a list of strings", values)
-    encoded = [text(f"each item of {what}", value) for value in values]
-    return (c_char_p * (len(encoded) + 1))(*encoded)
+    each = f"each item of {what}"
+    encoded = [text(each, value) for value in _items(what, "a list of strings", values)]
+    return _strings_type(len(encoded))(*encoded)
 
 
 def variables(what: str, values: object) -> Any:
@@ -272,9 +288,8 @@ def _span(what: str, value: object) -> Any:
 
 
 def spans(what: str, values: object) -> Any:
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise _refuse(what, "a list of bytes or strings", values)
-    items = [_span(f"each item of {what}", value) for value in values]
+    given = _items(what, "a list of bytes or strings", values)
+    items = [_span(f"each item of {what}", value) for value in given]
     return (_native.LentBytes * len(items))(*items)
 
 

@@ -100,7 +100,7 @@ class Owned:
     pointer: int | None = None
 
     def __init__(self, kind: str, pointer: int | None) -> None:
-        self._free = function(f"{kind}_free")
+        self._free = function(kind + "_free")
         self.pointer = pointer
 
     def free(self) -> None:
@@ -108,8 +108,7 @@ class Owned:
         if pointer:
             self._free(pointer)
 
-    def __del__(self) -> None:
-        self.free()
+    __del__ = free
 
     def __reduce__(self) -> str:
         raise TypeError("handles cannot be pickled or copied: attach by name or id instead")
@@ -130,19 +129,17 @@ class Call(Owned):
     """Seconds after which the driver stops waiting, and raises TimeoutError."""
     lasting = False
     """It runs on when its waiter gives up, and may be waited for again."""
-    tag: int | None = None
-    """Its tag on an event loop's queue, once it is watched."""
+
+    _status = _native.PENDING
 
     def __init__(self, name: str, subject: Owned, *arguments: object, os_errors: bool = False):
-        super().__init__("call", function(name)(subject.pointer, *arguments))
+        Owned.__init__(self, "call", function(name)(subject.pointer, *arguments))
         self._os_errors = os_errors
-        self._failure = _native.Failure()
-        self._status = _native.PENDING
 
     def wait(self, timeout_ms: int) -> bool:
         """Returns whether the call has finished."""
         if self._status == _native.PENDING:
-            self._status = function("call_wait")(self.pointer, timeout_ms, self._failure)
+            self._status = function("call_wait")(self.pointer, timeout_ms, None)
         return self._status != _native.PENDING
 
     def __iter__(self) -> Generator["Call", None, "Call"]:
@@ -157,7 +154,8 @@ class Call(Owned):
         return self
 
     def _error(self) -> Exception:
-        failure = self._failure
+        failure = _native.Failure()
+        function("call_wait")(self.pointer, 0, failure)
         message = failure.text.decode(errors="replace")
         if failure.code == Code.FILE and self._os_errors:
             return OSError(failure.os_errno, message or os.strerror(failure.os_errno))

@@ -53,24 +53,20 @@ class _Notifier:
         self._futures: dict[int, asyncio.Future[None]] = {}
         loop.add_reader(function("queue_fd")(self._queue.pointer), self._drain)
 
-    async def wait(self, call: Call) -> None:
-        if call.tag is None:
-            call.tag = next(self._tags)
-            function("queue_watch")(self._queue.pointer, call.pointer, call.tag)
-        elif call.wait(0):
-            return
-        future = self._futures[call.tag] = asyncio.get_running_loop().create_future()
-        try:
-            await (future if call.timeout is None else asyncio.wait_for(future, call.timeout))
-        except asyncio.TimeoutError:
-            if not call.wait(0):
-                raise _timed_out(call) from None
-        finally:
-            del self._futures[call.tag]
+    def watch(self, call: Call) -> tuple[int, asyncio.Future[None]]:
+        """A future that is done once the call is, and the tag by which to `forget` it."""
+        tag = next(self._tags)
+        future = self._futures[tag] = asyncio.get_running_loop().create_future()
+        function("queue_watch")(self._queue.pointer, call.pointer, tag)
+        return tag, future
+
+    def forget(self, tag: int) -> None:
+        del self._futures[tag]
 
     def _drain(self) -> None:
-        tag = ctypes.c_uint64()
-        while function("queue_next")(self._queue.pointer, tag):
+        tag, take = ctypes.c_uint64(), function("queue_next")
+        place = ctypes.byref(tag)
+        while take(self._queue.pointer, place):
             future = self._futures.get(tag.value)
             if future is not None and not future.done():
                 future.set_result(None)
@@ -81,9 +77,15 @@ _notifiers = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Notifier]()
 
 def _notifier() -> _Notifier:
     loop = asyncio.get_running_loop()
-    if loop not in _notifiers:
-        _notifiers[loop] = _Notifier(loop)
-    return _notifiers[loop]
+    return _notifiers.get(loop) or _notifiers.setdefault(loop, _Notifier(loop))
+
+
+async def _await_in_time(call: Call, finished: asyncio.Future[None]) -> None:
+    try:
+        await asyncio.wait_for(finished, call.timeout)
+    except asyncio.TimeoutError:
+        if not call.wait(0):
+            raise _timed_out(call) from None
 
 
 def _abandon(steps: Steps[T], call: Call) -> None:
@@ -106,16 +108,20 @@ def run_blocking(steps: Steps[T]) -> T:
 
 
 async def run_awaited(steps: Steps[T]) -> T:
+    notifier = _notifier()
     while True:
         try:
             call = next(steps)
         except StopIteration as stop:
             return cast(T, stop.value)
+        tag, finished = notifier.watch(call)
         try:
-            await _notifier().wait(call)
+            await (finished if call.timeout is None else _await_in_time(call, finished))
         except BaseException:
             _abandon(steps, call)
             raise
+        finally:
+            notifier.forget(tag)
 
 
 class operation(Generic[P, T]):

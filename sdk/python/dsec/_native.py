@@ -4,7 +4,7 @@ import ctypes
 import enum
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import (
     POINTER,
     c_char_p,
@@ -397,11 +397,17 @@ def function(name: str) -> Any:
     return found
 
 
+# Unlike ctypes.string_at, it goes past 2 GiB.
+_bytes_at: Callable[[int | None, int], bytes] = ctypes.PYFUNCTYPE(
+    ctypes.py_object, c_void_p, ctypes.c_ssize_t
+)(("PyBytes_FromStringAndSize", ctypes.pythonapi))
+
+
 def options(structure: Any, /, **members: object) -> Any:
     """DSEC_OPTIONS()."""
     return structure(size=ctypes.sizeof(structure), **members)
 
 
 def copy(span: Any) -> bytes:
-    """The contents of a `struct dsec_bytes`. Unlike ctypes.string_at, it goes past 2 GiB."""
-    return (ctypes.c_char * span.size).from_address(span.data).raw if span.size else b""
+    """The contents of a `struct dsec_bytes`."""
+    return _bytes_at(span.data, span.size)
