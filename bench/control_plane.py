@@ -16,7 +16,7 @@ from rig import Bars, Bench, Lines, Stack, processes, simulated
 SANDBOXES = 380_000
 JOBS = 12
 RATE = 5000
-OFFERED_RATE = 5400
+OFFERED_RATE = 5500
 STRETCH_S = 10
 VIEW_POLL_S = 0.05
 VIEW_TIMEOUT_S = 300

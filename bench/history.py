@@ -14,6 +14,7 @@ from rig.stack import STEADY_KAFKA
 from rig.written_log import SETTINGS, STEPS, WrittenLog, episode_name, job_name, sandbox_id
 
 JOBS = 40
+SAMPLE_JOBS = 8
 ANSWERERS = ("kafka", "placer", "projector", "postgres")
 
 
@@ -97,8 +98,9 @@ def measure(bench: Bench) -> None:
         for done, jobs in ((0, JOBS), (JOBS, 10 * JOBS)):
             with views.without_followers(stack, bench.size):
                 write(range(done, jobs - JOBS), episodes)
-                last = write(range(jobs - JOBS, jobs), episodes)
-            cpu_us = 1e6 * sum(last.cpu_seconds.values()) / last.records
+                firsts = range(jobs - JOBS, jobs, SAMPLE_JOBS)
+                last = [write(range(first, first + SAMPLE_JOBS), episodes) for first in firsts]
+            cpu_us = 1e6 * statistics.median(sum(p.cpu_seconds.values()) / p.records for p in last)
             costs.append(
                 time_operations(bench, stack, jobs, episodes)
                 | {"Project a record, µs of CPU": cpu_us}
