@@ -1,8 +1,10 @@
 #include "services/lifecycle/cdi.h"
 
+#include <dirent.h>
 #include <glob.h>
 #include <jansson.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "common/base/cleanup.h"
 #include "common/base/file.h"
@@ -144,6 +146,51 @@ static int add_file(struct cdi *cdi, const char *path, struct dsec_error *err)
     return cdi_add(cdi, text.data, text.size, err);
 }
 
+/* The names under which the host's folder has this library, such as libcuda.so.1. */
+static json_t *find_aliases(const char *path)
+{
+    json_t *aliases = json_array();
+    const char *name = strrchr(path, '/') + 1, *version = strstr(name, ".so.");
+    struct stat library, other;
+    if (!version || stat(path, &library) < 0 || !S_ISREG(library.st_mode))
+        return aliases;
+    SCOPED_MEMORY char *stem = text_format("%.*s.so", (int)(version - name), name);
+    SCOPED_MEMORY char *folder = text_format("%.*s", (int)(name - path), path);
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return aliases;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (text_after(entry->d_name, stem) && !text_equal(entry->d_name, name) &&
+            fstatat(dirfd(listing), entry->d_name, &other, 0) == 0 &&
+            other.st_dev == library.st_dev && other.st_ino == library.st_ino)
+            (void)json_array_append_new(aliases, json_string(entry->d_name));
+    (void)closedir(listing);
+    return aliases;
+}
+
+/* A spec mounts libcuda.so.580.1, and has hooks make the links by which programs load it. Those
+ * would run ldconfig on the image as the host's root, so mounts stand in for the links. `known`
+ * holds the aliases by the host's path, since a spec's devices share their libraries. */
+static void add_aliases(json_t *binds, json_t *known)
+{
+    json_auto_t *more = json_object();
+    const char *inside;
+    json_t *host;
+    json_object_foreach(binds, inside, host) {
+        const char *path = json_string_value(host);
+        if (!json_object_get(known, path))
+            (void)json_object_set_new(known, path, find_aliases(path));
+        const json_t *aliases = json_object_get(known, path);
+        for (size_t i = 0; i < json_array_size(aliases); i++) {
+            SCOPED_MEMORY char *alias =
+                text_format("%.*s/%s", (int)(strrchr(inside, '/') - inside), inside,
+                            json_string_value(json_array_get(aliases, i)));
+            (void)json_object_set(more, alias, host);
+        }
+    }
+    (void)json_object_update_missing(binds, more);
+}
+
 void cdi_add_folders(struct cdi *cdi, const char *folders)
 {
     SCOPED_MEMORY char *copy = text_copy(folders);
@@ -158,6 +205,11 @@ void cdi_add_folders(struct cdi *cdi, const char *folders)
                 log_warning("skip the CDI spec %s: %s", found.gl_pathv[i], err.text);
         globfree(&found);
     }
+    json_auto_t *known = json_object();
+    const char *name;
+    json_t *needs;
+    json_object_foreach(cdi->needs, name, needs)
+        add_aliases(json_object_get(needs, "binds"), known);
 }
 
 struct devices cdi_devices(const struct cdi *cdi)

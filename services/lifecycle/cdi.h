@@ -12,7 +12,8 @@ void cdi_free(struct cdi *cdi);
 
 /* Adds a spec's devices, or none of them. A name that is there already is replaced. */
 int cdi_add(struct cdi *cdi, const void *text, size_t size, struct dsec_error *err);
-/* Blocks. Adds the specs of these folders, with spaces between, and logs those that are no good. */
+/* Blocks. Adds the specs of these folders, with spaces between, and logs those that are no good.
+ * A shared library is also mounted under the names of the host's links to it. */
 void cdi_add_folders(struct cdi *cdi, const char *folders);
 
 /* Valid until the next spec is added. The holders are the caller's to count. */

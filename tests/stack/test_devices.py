@@ -29,6 +29,11 @@ def own(new_module_stack, tmp_path_factory):
     (folder / "library").write_text("driver\n")
     (folder / "library").chmod(0o666)
     mounts = [{"hostPath": str(folder / "library"), "containerPath": "/opt/driver/library"}]
+    (folder / "libgpu.so.5.1").write_text("new\n")
+    (folder / "libgpu.so.4.0").write_text("old\n")
+    for link, target in {"so": "so.1", "so.1": "so.5.1", "so.0": "so.4.0"}.items():
+        (folder / f"libgpu.{link}").symlink_to(f"libgpu.{target}")
+    mounts += [{"hostPath": f"{folder}/libgpu.so.5.1", "containerPath": "/opt/lib/libgpu.so.5.1"}]
     spec = {
         "cdiVersion": "0.6.0",
         "kind": KIND,
@@ -72,6 +77,23 @@ def test_a_sandbox_sees_only_the_device_that_it_asked_for(job, runtime):
     assert box.run(LOOK).text == "1 /dev/gpu/1 /dev/gpu/control\n2\ndriver\n"
     assert box.run("echo x > /dev/gpu/1").ok
     assert "Read-only" in box.run("echo x > /opt/driver/library").text
+
+
+def test_a_library_also_has_the_names_of_the_hosts_links(job):
+    result = job.call("cd /opt/lib; grep . *", "bash", devices=[KIND])
+
+    assert result.text.split() == ["libgpu.so:new", "libgpu.so.1:new", "libgpu.so.5.1:new"]
+
+
+@pytest.mark.parametrize("runtime", ["runc", "direct"])
+def test_an_images_link_to_another_driver_does_no_harm(job, runtime):
+    maker = job.episode("maker").sandbox("busybox")
+    assert maker.run("mkdir -p /opt/lib; ln -s libgpu.so.3.0 /opt/lib/libgpu.so.1").ok
+    maker.pack_diff(f"stale-{runtime}", standalone=True)
+
+    box = job.episode("one").sandbox(f"stale-{runtime}", runtime=runtime, devices=[KIND])
+
+    assert box.run("cat /opt/lib/libgpu.so /opt/lib/libgpu.so.1").text == "new\nnew\n"
 
 
 def test_exclusive_calls_take_turns(job):

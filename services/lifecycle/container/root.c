@@ -98,7 +98,9 @@ int root_attach_bind(int fd, const char *path, struct dsec_error *err)
     if (*folder && file_make_folders(AT_FDCWD, folder, 0755, err) < 0)
         return dsec_error_code(err);
     (void)mknod(path, S_IFREG, 0);
-    if (move_mount(fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_SYMLINKS) < 0)
+    /* A file covers a link of the image, which may lead to another driver's library, or nowhere. */
+    unsigned follow = S_ISDIR(status.st_mode) ? MOVE_MOUNT_T_SYMLINKS : 0;
+    if (move_mount(fd, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH | follow) < 0)
         return dsec_fail(err, DSEC_OS, errno, "mount %s", path);
     return 0;
 }
