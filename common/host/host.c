@@ -125,6 +125,7 @@ static int check_swap(const char *path, struct dsec_error *err)
                            "there is no swap, so paused sandboxes keep their memory");
 }
 
+#define OR_NO_POOL ", or set container.disk_limits = false"
 #define MODULES "install the kernel's extra modules (Ubuntu: linux-modules-extra-$(uname -r))"
 #define INSTALL "install the package "
 
@@ -140,12 +141,12 @@ const struct host_check host_checks[] = {
      "enable the controller, or delegate it to this container"},
     {"overlay", true, check_file_system, "overlay", MODULES},
     {"erofs", true, check_file_system, "erofs", MODULES},
-    {"btrfs", true, check_file_system, "btrfs", MODULES},
+    {"btrfs", true, check_file_system, "btrfs", MODULES OR_NO_POOL},
     {"fuse", true, check_path, "/dev/fuse",
      "run `modprobe fuse`, or give this container the device"},
     {"loop devices", true, check_path, "/dev/loop-control",
      "run `modprobe loop`, or give this container the device"},
-    {"mkfs.btrfs", true, check_program, "mkfs.btrfs", INSTALL "btrfs-progs"},
+    {"mkfs.btrfs", true, check_program, "mkfs.btrfs", INSTALL "btrfs-progs" OR_NO_POOL},
     {"runc", true, check_program, "runc", INSTALL "runc"},
     {"runc's fixes", false, check_runc_fixes, "runc",
      "install runc 1.2.8, 1.3.3 or later, or use runtime=\"direct\""},
@@ -159,10 +160,15 @@ const struct host_check host_checks[] = {
     {0},
 };
 
-int host_require(struct dsec_error *err)
+bool host_check_is_required(const struct host_check *check, bool disk_limits)
+{
+    return check->required && (disk_limits || !strstr(check->name, "btrfs"));
+}
+
+int host_require(bool disk_limits, struct dsec_error *err)
 {
     for (const struct host_check *check = host_checks; check->name; check++)
-        if (check->required && check->run(check->subject, err) < 0)
+        if (host_check_is_required(check, disk_limits) && check->run(check->subject, err) < 0)
             return dsec_fail(err, err->code, 0, "this host cannot run sandboxes: %s; %s", err->text,
                              check->cure);
     return 0;

@@ -21,5 +21,8 @@ extern const struct host_check host_checks[];
 /* A name without a slash is looked for in PATH. The caller frees the path. */
 int host_find_program(const char *name, char **ret_path, struct dsec_error *err);
 
+/* On a node whose container.disk_limits is `disk_limits`. */
+bool host_check_is_required(const struct host_check *check, bool disk_limits);
+
 /* Fails with the cause and the cure of the first required check that does not pass. */
-int host_require(struct dsec_error *err);
+int host_require(bool disk_limits, struct dsec_error *err);

@@ -148,3 +148,14 @@ def test_a_missing_kernel_feature_comes_with_its_cure(new_stack, tmp_path):
         )
         assert done.returncode == 1
         assert "sysctl user.max_user_namespaces=" in done.stdout + done.stderr
+
+
+def test_a_stack_without_disk_limits_needs_no_btrfs(new_stack, tmp_path):
+    stack = new_stack(settings={"container.disk_limits": False}, start=False)
+    (tmp_path / "runc").symlink_to(shutil.which("runc"))
+    only_runc = {**os.environ, "PATH": str(tmp_path)}
+
+    stack.cli("doctor", "--host", env=only_runc)
+    stack.cli("up", env=only_runc)
+
+    assert stack.cli("run", "busybox", "--", "echo", "hello").stdout == "hello\n"

@@ -19,17 +19,26 @@ void doctor_note(json_t *findings, const char *name, bool required, const char *
                                                     cause ? cure : NULL));
 }
 
-static void examine_host(json_t *findings, bool as_node)
+/* The stack's settings, if this user can read them. */
+static int load_settings(const char *home, struct config **ret, struct dsec_error *err)
 {
+    SCOPED_MEMORY char *path = stack_settings_file(home);
+    return config_load(path && access(path, R_OK) == 0 ? path : NULL, ret, err);
+}
+
+static void examine_host(json_t *findings, const char *home, bool as_node)
+{
+    struct dsec_error err;
+    SCOPED(config_free) struct config *config = NULL;
+    bool disk_limits =
+        load_settings(home, &config, &err) < 0 || config_flag(config, "container.disk_limits");
     for (const struct host_check *check = host_checks; check->name; check++) {
-        struct dsec_error err;
         bool passed = check->run(check->subject, &err) == 0;
-        doctor_note(findings, check->name, as_node && check->required, passed ? NULL : err.text,
-                    check->cure);
+        doctor_note(findings, check->name, as_node && host_check_is_required(check, disk_limits),
+                    passed ? NULL : err.text, check->cure);
     }
 }
 
-/* With the stack's settings, if this user can read them. */
 static void examine_machines(json_t *findings, const char *home)
 {
     static const char *const accelerators[] = {[ACCELERATOR_UNKNOWN] = "accelerator: not yet known",
@@ -37,10 +46,9 @@ static void examine_machines(json_t *findings, const char *home)
                                                [ACCELERATOR_EMULATION] = "accelerator: emulation"};
     struct dsec_error err;
     SCOPED(config_free) struct config *config = NULL;
-    SCOPED_MEMORY char *path = stack_settings_file(home);
     SCOPED_MEMORY char *program = NULL;
-    if (config_load(path && access(path, R_OK) == 0 ? path : NULL, &config, &err) < 0 ||
-        machines_find_qemu(config, &program, &err) < 0 || machines_check_guest(config, &err) < 0) {
+    if (load_settings(home, &config, &err) < 0 || machines_find_qemu(config, &program, &err) < 0 ||
+        machines_check_guest(config, &err) < 0) {
         doctor_note(findings, "virtual machines", false, err.text,
                     "install QEMU, and run `sudo dsec setup kernel`");
         return;
@@ -131,9 +139,9 @@ static int run_doctor(struct invocation *call, struct dsec_error *err)
     bool host_only = option_text(call, "host");
     bool remote =
         (getenv("DSEC_CONFIG") || getenv("DSEC_GATEWAY_URL")) && !option_text(call, "home");
-    /* To someone who is only a client, what a node would lack is no failure. */
-    examine_host(findings, host_only || (geteuid() == 0 && !remote));
     const char *home = stack_home(option_text(call, "home"));
+    /* To someone who is only a client, what a node would lack is no failure. */
+    examine_host(findings, home, host_only || (geteuid() == 0 && !remote));
     examine_machines(findings, home);
     if (!host_only && (remote || stack_is_installed_host(home) || examine_stack(findings, home)))
         examine_client(findings, call);

@@ -36,7 +36,8 @@ static int run_up(struct invocation *call, struct dsec_error *err)
     if (stack_claim(stack_home(option_text(call, "home")), true, &stack, err) < 0)
         return dsec_error_code(err);
     bool ran = is_running(stack);
-    if ((!ran && host_require(err) < 0) || stack_lay_out(stack, (int)nodes, err) < 0)
+    bool disk_limits = config_flag(stack->config, "container.disk_limits");
+    if ((!ran && host_require(disk_limits, err) < 0) || stack_lay_out(stack, (int)nodes, err) < 0)
         return dsec_error_code(err);
     if ((swap && stack_swap_on(stack, swap_bytes, err) < 0) || stack_start(stack, err) < 0 ||
         unsetenv("DSEC_CONFIG") < 0 ||
