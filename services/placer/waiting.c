@@ -47,9 +47,10 @@ static void give_up(const struct lane *lane, const struct model_sandbox *sandbox
                  lane->project);
     } else {
         text_put(detail, sizeof(detail),
-                 "no node%s had room for %g CPUs, %" PRIu32 " MB of memory and %" PRIu32
+                 "no node%s had%s room for %g CPUs, %" PRIu32 " MB of memory and %" PRIu32
                  " MB of disk%s within create_timeout",
-                 spec->n_node_labels ? " with its labels" : "", spec->cpu_millis / 1000.0,
+                 spec->n_node_labels ? " with its labels" : "",
+                 spec->n_devices ? " its devices free, and" : "", spec->cpu_millis / 1000.0,
                  spec->memory_mb, spec->disk_mb,
                  *plan->snapshot ? " beside its parent"
                  : *spec->link   ? " beside its linked sandboxes"

@@ -117,7 +117,7 @@ def test_sandboxes_and_calls_share_one_account_that_survives_a_restart(own, job)
     assert shared == also_shared != held
 
     assert job.call("echo $GPU", "bash", devices=[KIND]).text.strip() == shared
-    with pytest.raises(dsec.Unavailable):
+    with pytest.raises(dsec.Unavailable, match="no node had its devices free"):
         job.episode("late").sandbox("busybox", exclusive_devices=True, create_timeout=1, **options)
     own.kill("lifecycle")
     own.up()
