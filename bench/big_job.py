@@ -71,7 +71,12 @@ def await_views(client: dsec.Client) -> None:
 
 def exercise(bench: Bench, stack: Stack, nodes: simulated.Nodes, client: dsec.Client) -> Stopwatch:
     count, watch = bench.count(SANDBOXES), Stopwatch(stack, nodes)
-    first, name = (f"bench-{secrets.token_hex(4)}" for _ in range(2))
+    rehearsal, first, name = (f"bench-{secrets.token_hex(4)}" for _ in range(3))
+    # Java compiles the broker's handling of batches only once it has seen some.
+    Stopwatch(stack, nodes).train(STARTED, rehearsal, count)
+    client.get_job(rehearsal).end()
+    await_views(client)
+
     with watch.phase(STARTED_FROM_PYTHON):
         from_python = asyncio.run(train_in_python(stack, first, count))
     nodes.expect(running=count)

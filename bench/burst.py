@@ -11,7 +11,7 @@ from rig import Bars, Bench, Lines, Stack, processes
 from rig.docker import Docker, docker
 from rig.runc import Runc, runc
 
-CALLERS = (1, 2, 4, 8)
+CALLERS = (2, 4, 8)
 SETTLE_S = 2  # The kernel takes containers apart after they are gone.
 
 
@@ -73,12 +73,13 @@ def burst_of_peer(peer: Runc | Docker, count: int, callers: int) -> Burst:
     return Burst(callers, done_s, {"all": cpu_s})
 
 
-def best_of_peer(bench: Bench, peer: Runc | Docker, count: int, trial: int) -> Burst:
-    """With the number of callers that did best in a short trial."""
-    size = bench.count(trial)
-    trials = [burst_of_peer(peer, size, callers) for callers in CALLERS if callers <= size]
-    time.sleep(SETTLE_S * bench.size)
-    return burst_of_peer(peer, bench.count(count), max(trials, key=lambda b: b.rate).callers)
+def best_of_peer(bench: Bench, peer: Runc | Docker, count: int) -> Burst:
+    """The fastest of a whole burst with each number of callers."""
+    bursts = []
+    for callers in CALLERS:
+        time.sleep(SETTLE_S * bench.size)
+        bursts.append(burst_of_peer(peer, bench.count(count), callers))
+    return max(bursts, key=lambda burst: burst.rate)
 
 
 def measure(bench: Bench) -> None:
@@ -90,9 +91,9 @@ def measure(bench: Bench) -> None:
         ours = asyncio.run(burst_of_dsec(stack, bench.count(1000)))
         time.sleep(SETTLE_S * bench.size)
     with runc() as bare:
-        of_runc = best_of_peer(bench, bare, 300, trial=24)
+        of_runc = best_of_peer(bench, bare, 300)
     with docker() as daemon:
-        of_docker = best_of_peer(bench, daemon, 40, trial=8)
+        of_docker = best_of_peer(bench, daemon, 40)
 
     bursts = {"dsec, direct": ours, "runc run -d": of_runc, "docker run -d": of_docker}
     bench.table(

@@ -16,11 +16,9 @@ from rig.runc import Runc, runc
 CONTAINERS = 3200
 OF_PEERS = 36
 SETTLE_S = 4  # A sandbox is audited 3 s after a command.
-IDLE_S = 20
+IDLE_S = 90  # Java still compiles now and then, for up to a second.
 SLABS_SHOWN = 4
 QUIET_S = 20  # The log's readers slow down after 10 s.
-COMPILER_WAITS_MAX = 8
-COMPILER_QUIET_S = 0.01
 
 
 def settle(bench: Bench) -> None:
@@ -90,20 +88,9 @@ def kernel_share(duration_s: float) -> float:
     return meter.read() / duration_s
 
 
-def await_quiet(bench: Bench, stack: Stack) -> None:
-    """After a burst, Java goes on compiling Kafka for a while."""
-    kafka, scale = stack.pids()["kafka"], min(bench.size, 1)
-    time.sleep(scale * (QUIET_S - SETTLE_S))
-    for _ in range(COMPILER_WAITS_MAX):
-        before = processes.threads_cpu_seconds(kafka, "Compiler")
-        time.sleep(scale * SETTLE_S)
-        if processes.threads_cpu_seconds(kafka, "Compiler") - before < COMPILER_QUIET_S:
-            return
-
-
 def idle(bench: Bench, stack: Stack, kernel_share_before: float) -> None:
     duration_s = IDLE_S * min(bench.size, 1)
-    await_quiet(bench, stack)
+    time.sleep((QUIET_S - SETTLE_S) * min(bench.size, 1))
     inits = descendants(stack.pids()["lifecycle"])
     inits_before, kernel, meter = (
         processes.cpu_seconds_of(inits),
